@@ -1,0 +1,82 @@
+"""Generate code once in an MPI job, and get the same kernel on every rank."""
+
+from __future__ import annotations
+
+import importlib
+
+from spmdcache.errors import (
+    CacheMissError,
+    CodeMismatchError,
+    CodeMismatchWarning,
+    CollectiveTimeoutError,
+    CompileError,
+    GenerationError,
+    KeyMismatchError,
+    SettingsError,
+    SPMDError,
+    UnkeyableError,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spmdcache.canonical import canonicalize, register_canonicalizer
+    from spmdcache.decorator import cached
+    from spmdcache.diagnose.classify import compare
+    from spmdcache.diagnose.difference import Difference
+    from spmdcache.diagnose.journal import record
+    from spmdcache.keys import fingerprint, register_key
+    from spmdcache.native.c import compile_c
+    from spmdcache.native.loopy import compile_loopy
+    from spmdcache.settings import configure
+
+__all__ = [
+    "CacheMissError",
+    "CodeMismatchError",
+    "CodeMismatchWarning",
+    "CollectiveTimeoutError",
+    "CompileError",
+    "Difference",
+    "GenerationError",
+    "KeyMismatchError",
+    "SPMDError",
+    "SettingsError",
+    "UnkeyableError",
+    "cached",
+    "canonicalize",
+    "compare",
+    "compile_c",
+    "compile_loopy",
+    "configure",
+    "fingerprint",
+    "record",
+    "register_canonicalizer",
+    "register_key",
+]
+
+# Loaded at first use: every rank reads each imported file from the parallel file system.
+_HOMES = {
+    "Difference": "diagnose.difference",
+    "cached": "decorator",
+    "canonicalize": "canonical",
+    "compare": "diagnose.classify",
+    "compile_c": "native.c",
+    "compile_loopy": "native.loopy",
+    "configure": "settings",
+    "fingerprint": "keys",
+    "record": "diagnose.journal",
+    "register_canonicalizer": "canonical",
+    "register_key": "keys",
+}
+
+if not TYPE_CHECKING:  # a visible __getattr__ would make type checkers accept any name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        globals()[name] = value
+        return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,5 @@
+import sys
+
+from spmdcache.cli import main
+
+sys.exit(main())

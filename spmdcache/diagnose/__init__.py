@@ -1,0 +1,1 @@
+"""Explaining differences: between two results, between ranks, between runs."""

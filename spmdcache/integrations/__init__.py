@@ -1,0 +1,1 @@
+"""Routing the code generation of host frameworks through spmdcache."""

@@ -1,0 +1,1 @@
+"""Compiling on one rank and loading the machine code on all."""
