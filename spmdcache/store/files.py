@@ -1,0 +1,56 @@
+"""The rules for files that folders and bundles share."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterable
+
+from spmdcache.errors import SPMDError
+
+# Without O_NONBLOCK, opening a pipe that sits where a file should would wait for ever.
+READ = os.O_RDONLY | os.O_NONBLOCK
+TEMPORARY_NAME = r"spmd-[0-9a-f]{16}\.tmp"
+
+
+class Untrusted(SPMDError):
+    """Anyone could have written these pickles, and loading a pickle runs code."""
+
+
+def check_private(path: str, status: os.stat_result) -> None:
+    if status.st_mode & stat.S_IWOTH:
+        raise Untrusted(
+            f"anyone may write to {path}, and loading a stored result can run code; "
+            "if you trust what is there, take that right away with `chmod -R o-w`"
+        )
+
+
+def publish(
+    path: str, chunks: Iterable[bytes | bytearray | memoryview], staging: str, mode: int = 0o600
+) -> None:
+    """Write a file in the folder `staging` and rename it, so `path` is never half written.
+
+    There is no fsync: what a power cut tears fails its checksum.
+    """
+    temporary = f"{staging}/spmd-{os.urandom(8).hex()}.tmp"
+    file = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        try:
+            for chunk in chunks:
+                rest = memoryview(chunk).cast("B")
+                while rest:
+                    rest = rest[os.write(file, rest) :]
+        finally:
+            os.close(file)  # NFS reports a full disk only here
+        os.replace(temporary, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+
+
+def remove(path: str) -> None:
+    """Another job may have been first."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)

@@ -1,0 +1,217 @@
+"""A cache folder: one file per entry, under a size cap. Faults are raised, for `Store` to absorb.
+
+Any number of jobs share a folder without locks. Each file appears by a rename, and the index
+is only advice: it can be lost or damaged, and is then rebuilt from the entries.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from spmdcache.errors import SPMDError
+from spmdcache.store import files, index
+from spmdcache.store.entry import Entry, Unusable, encode_head, read_entry
+
+_SHARDS = "0123456789abcdef"
+_ABANDONED_AFTER = 3600  # seconds; a younger temporary file may have a live writer
+_UNKNOWN = index.summarize("", {})
+
+
+class File(NamedTuple):
+    """An entry's file. These sort least recently used first."""
+
+    used: float
+    key: str
+    size: int
+
+
+def default_path() -> str:
+    import platformdirs
+
+    with contextlib.suppress(KeyError, RuntimeError):
+        if os.path.isabs(path := platformdirs.user_cache_dir("spmdcache")):
+            return path
+    raise SPMDError("there is no home folder to keep the cache in: set SPMD_CACHE_DIR")
+
+
+def footprint(size: int) -> int:
+    """What an entry's file of `size` bytes counts towards the cap."""
+    return size + index.RECORD.size
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fspath(path)
+        self._home = os.path.join(self.path, "entries")
+        self._index = f"{self._home}/index-1"
+        self._found = False
+        self._tidied = False
+        self.vanished = False
+
+    def path_of(self, key: str) -> str:
+        return f"{self._home}/{key[0]}/{key}.spmd"
+
+    def exists(self) -> bool:
+        """Whether a cache is here. Raises if what is here may not be used as one."""
+        if not self._found:
+            for path in self.path, self._home:
+                try:
+                    status = os.stat(path)
+                except FileNotFoundError:
+                    return False
+                if not stat.S_ISDIR(status.st_mode):
+                    raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), path)
+                files.check_private(path, status)
+            self._found = True
+        return True
+
+    def read(self, key: str, *, whole: bool = True, touch: bool = False) -> Entry | None:
+        if not self.exists():
+            return None
+        path = self.path_of(key)
+        try:
+            file = os.open(path, files.READ)
+        except FileNotFoundError:
+            return None
+        try:
+            status = os.fstat(file)
+            if not stat.S_ISREG(status.st_mode):
+                raise Unusable("it is not a regular file")
+            files.check_private(path, status)
+            entry = read_entry(file, 0, status.st_size, key, whole=whole)
+            if touch:
+                _mark_used(file)
+            return entry
+        finally:
+            os.close(file)
+
+    def write(self, entry: Entry, cap: int) -> None:
+        head = encode_head(entry)
+        size = footprint(len(head) + memoryview(entry.payload).nbytes)
+        if size > cap:
+            raise SPMDError(
+                f"a result of {entry.function} takes {size} bytes, "
+                f"and SPMD_CACHE_SIZE allows {cap} in all"
+            )
+        if not self._tidied:
+            self._tidied = True
+            self.remove_leftovers()  # first, since they may be what fills the disk
+        path = self.path_of(entry.key)
+        if not self.exists():
+            self._create(path)
+        try:
+            files.publish(path, (head, entry.payload), self._home)
+        except FileNotFoundError:
+            self._create(path)
+            files.publish(path, (head, entry.payload), self._home)
+        _mark_used(path)
+        summary = index.summarize(entry.function, entry.parts)
+        total = index.append(self._index, entry.key, summary, size)
+        if total is None or total > cap:
+            # Freeing a tenth makes the walk that rare: about ten `stat`s a write, at any size.
+            self.sweep(cap, down_to=max(size, cap - cap // 10))
+
+    def _create(self, path: str) -> None:
+        """Make the folders above an entry's `path`."""
+        self.vanished |= self._found and not os.path.isdir(self._home)
+        self._found = False
+        os.makedirs(self.path, 0o700, exist_ok=True)
+        if not self.exists():
+            os.makedirs(self._home, 0o700, exist_ok=True)
+            self._found = True
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+
+    def remove(self, key: str) -> None:
+        files.remove(self.path_of(key))
+
+    def table(self) -> bytes:
+        """The index's records, oldest first. Some may be of entries since removed."""
+        try:
+            with open(os.open(self._index, files.READ), "rb") as stream:
+                return stream.read() or b""
+        except FileNotFoundError:
+            return b""
+
+    def files(self) -> Iterator[File]:
+        if self.exists():
+            for shard in _SHARDS:
+                for name, status in _ours(f"{self._home}/{shard}", shard + r"[0-9a-f]{31}\.spmd"):
+                    yield File(status.st_mtime, name[:32], status.st_size)
+
+    def leftovers(self, older_than: float = _ABANDONED_AFTER) -> list[str]:
+        """The temporary files of writers that were killed."""
+        found = _ours(self._home, files.TEMPORARY_NAME) if self.exists() else ()
+        limit = time.time() - older_than
+        return [f"{self._home}/{name}" for name, status in found if status.st_mtime < limit]
+
+    def remove_leftovers(self, older_than: float = _ABANDONED_AFTER) -> int:
+        leftovers = self.leftovers(older_than)
+        for path in leftovers:
+            files.remove(path)
+        return len(leftovers)
+
+    def sweep(self, cap: int, *, down_to: int, unused_since: float = -1e18) -> list[File]:
+        """Count the entries anew, evict `down_to` a size if they exceed `cap`, rebuild the index.
+
+        Returns the evicted files, which include all that were last used before `unused_since`.
+        """
+        present = sorted(self.files())
+        total = sum(footprint(file.size) for file in present)
+        goal = down_to if total > cap else cap
+        evicted = []
+        for file in present:
+            if total <= goal and file.used >= unused_since:
+                break
+            self.remove(file.key)
+            total -= footprint(file.size)
+            evicted.append(file)
+        self._rebuild_index(present[len(evicted) :])
+        return evicted
+
+    def _rebuild_index(self, kept: list[File]) -> None:
+        if not kept:
+            files.remove(self._index)
+            return
+        known = {record.key.hex(): record.summary for record in index.records(self.table())}
+        table = index.pack(
+            (file.key, known.get(file.key) or self._summary(file.key), footprint(file.size))
+            for file in kept
+        )
+        files.publish(self._index, [table], self._home)
+
+    def _summary(self, key: str) -> bytes:
+        with contextlib.suppress(SPMDError, OSError):
+            if entry := self.read(key, whole=False):
+                return index.summarize(entry.function, entry.parts)
+        return _UNKNOWN
+
+
+def _mark_used(file: int | str) -> None:
+    """The modification time orders eviction: clusters mount with `noatime`.
+
+    It is given, since the kernel's own ticks too coarsely to order a burst of calls.
+    """
+    now = time.time_ns()
+    with contextlib.suppress(OSError):  # a read-only cache still serves hits
+        os.utime(file, ns=(now, now))
+
+
+def _ours(folder: str, pattern: str) -> Iterator[tuple[str, os.stat_result]]:
+    """The regular files in `folder` whose name is one that we give."""
+    matches = re.compile(pattern).fullmatch
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as items:
+        for item in items:
+            if matches(item.name):
+                try:
+                    status = item.stat(follow_symlinks=False)
+                except OSError:  # another job has just removed it
+                    continue
+                if stat.S_ISREG(status.st_mode):
+                    yield item.name, status
