@@ -1,0 +1,42 @@
+"""Telling the user's own code, which is read, from installed code, which has a version."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import sys
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_SITE_FOLDERS = {"site-packages", "dist-packages"}
+
+
+def package_of(module_name: object) -> str:
+    return str(module_name).partition(".")[0]
+
+
+def location(package: str) -> str | None:
+    """The file or folder of a top-level module, whether or not it has been imported."""
+    if package in sys.modules:
+        namespace = getattr(sys.modules[package], "__dict__", {})
+        folders, file = namespace.get("__path__"), namespace.get("__file__")
+    else:
+        try:
+            spec = importlib.util.find_spec(package)
+        except (ImportError, ValueError):
+            return None
+        if spec is None:
+            return None
+        folders, file = spec.submodule_search_locations, spec.origin if spec.has_location else None
+    return next(iter(folders or ()), file)
+
+
+@functools.cache
+def is_installed(package: str) -> bool:
+    """Whether `package` came with Python or from an installer. An editable install did not."""
+    if package in ("__main__", "spmdcache"):
+        return package == "spmdcache"
+    path = location(package)
+    if path is None:
+        return package in sys.stdlib_module_names
+    return path.startswith(_STANDARD_LIBRARY) or not _SITE_FOLDERS.isdisjoint(path.split(os.sep))

@@ -1,0 +1,27 @@
+"""Digests of results, by content: pickle's bytes differ with sharing and with set order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spmdcache.keys.parts import hexdigest
+from spmdcache.keys.values import Encoder, Node
+
+
+class _ContentEncoder(Encoder):
+    """Code goes by name, as it does through pickle, and dicts compare as `==` does."""
+
+    __slots__ = ()
+
+    def definition(self, value: Any) -> object:
+        return getattr(value, "__module__", None), getattr(value, "__qualname__", value.__name__)
+
+    def mapping(self, value: Any) -> Node:
+        return Node(b"d", value.items(), ordered=False)
+
+    def _expand(self, value: object) -> bytes | Node:
+        return b"O" if type(value) is object else super()._expand(value)
+
+
+def content_digest(value: object) -> str:
+    return hexdigest(_ContentEncoder().digest(value))
