@@ -5,15 +5,13 @@ A fault here costs time and one warning, never the job.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from spmdcache.errors import SPMDError
-from spmdcache.store import index
 from spmdcache.store.bundle import Bundle
 from spmdcache.store.entry import Entry, NewerFormat, Unusable
 from spmdcache.store.folder import Folder, default_path
@@ -60,7 +58,7 @@ class Store:
             try:
                 self._layers.append(open_layer(layer))
             except _FAULTS as error:
-                self._warn(f"the layer {layer}", error)
+                self._warn(f"the layer {layer} (SPMD_CACHE_LAYERS)", error)
         self._places = [self._folder, *self._layers] if self._folder else self._layers
 
     def load(self, key: str) -> Entry | None:
@@ -82,6 +80,7 @@ class Store:
                 if entry := layer.read(key):
                     return entry
             except Unusable as error:
+                self._refused.setdefault(key, Unusable(str(error)))
                 self._warn(self._name(layer), f"the entry {key} is passed over, as {error}")
             except _FAULTS as error:
                 self._warn(self._name(layer), error)
@@ -116,32 +115,19 @@ class Store:
         """Why nothing was found: how this call differs from the nearest that is stored."""
         from spmdcache.store.explain import explain
 
-        reason = explain(function, parts, self._resembling(function, parts), self._refused)
+        reason = explain(function, parts, self._places, self._refused)
         faults = (f"{place}: {fault}" for place, fault in list(self._faults.items()))
         return "; ".join([reason, *faults])
 
-    def _resembling(self, function: str, parts: Mapping[str, Part]) -> Iterator[Entry]:
-        summary = index.summarize(function, parts)
-        for place in self._places:
-            with contextlib.suppress(*_FAULTS):
-                for key in index.resembling(place.table(), summary):
-                    with contextlib.suppress(Unusable):
-                        if entry := place.read(key, whole=False):
-                            yield entry
-
     def _name(self, place: Folder | Bundle) -> str:
-        return f"the {'cache' if place is self._folder else 'layer'} {place.path}"
+        if place is self._folder:
+            return f"the cache {place.path} (SPMD_CACHE_DIR)"
+        return f"the layer {place.path} (SPMD_CACHE_LAYERS)"
 
     def _warn(self, place: str, fault: object) -> None:
         if place not in self._faults:
             self._faults[place] = text = getattr(fault, "strerror", None) or str(fault)
-            _log.warning(
-                "spmdcache: trouble with %s: %s. The job goes on, but may generate more than it "
-                "needs to; %s says where to look.",
-                place,
-                text,
-                "SPMD_CACHE_LAYERS" if place.startswith("the layer") else "SPMD_CACHE_DIR",
-            )
+            _log.warning("spmdcache: %s is not fully usable: %s. The job goes on.", place, text)
 
 
 _shared = functools.lru_cache(maxsize=32)(Store)

@@ -7,7 +7,6 @@ cache nor unpack to more than its own size.
 from __future__ import annotations
 
 import bisect
-import itertools
 import os
 import stat
 import struct
@@ -25,6 +24,7 @@ from spmdcache.store.entry import (
     read_range,
     stamp,
 )
+from spmdcache.store.files import File
 
 VERSION = 1
 _MAGIC = b"SPMDBNDL"
@@ -62,16 +62,17 @@ class Bundle:
             files.check_private(self.path, status)
         finally:
             os.close(file)
+        self._written = status.st_mtime
         self._positions = range(len(self._table) // index.RECORD.size)
 
     def table(self) -> bytes:
         return self._table
 
-    def sizes(self) -> dict[str, int]:
-        """Each entry's size in bytes, by key."""
-        rows = list(index.records(self._table))
-        ends = itertools.pairwise([0, *(row.total for row in rows)])
-        return {row.key.hex(): end - start for row, (start, end) in zip(rows, ends, strict=True)}
+    def files(self) -> Iterator[File]:
+        start = 0
+        for record in index.records(self._table):
+            yield File(self._written, record.key.hex(), record.total - start)
+            start = record.total
 
     def read(self, key: str, *, whole: bool = True) -> Entry | None:
         wanted = bytes.fromhex(key)

@@ -1,36 +1,53 @@
-"""The words for a miss."""
+"""Why a call missed, told from the nearest stored entry. Only a few entries are opened."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping
 
+from spmdcache.errors import SPMDError
 from spmdcache.keys import Part, changed_parts
+from spmdcache.keys.parts import combine
+from spmdcache.store import index
+from spmdcache.store.bundle import Bundle
 from spmdcache.store.entry import Entry
-from spmdcache.store.index import is_argument
+from spmdcache.store.folder import Folder
 
 
 def explain(
     function: str,
     parts: Mapping[str, Part],
-    stored: Iterable[Entry],
+    places: Iterable[Folder | Bundle],
     refused: Mapping[str, Exception],
 ) -> str:
-    """How `parts` differ from those of the nearest of the `stored` entries."""
-
-    def distance(entry: Entry) -> tuple[bool, int]:
-        changed = {name for name, _ in _digests(entry.parts) ^ _digests(parts)}
-        # An entry for these very arguments is the one that the user expected to hit.
-        return any(map(is_argument, changed)), len(changed)
-
-    nearest = min(
-        (each for each in stored if each.function == function), key=distance, default=None
-    )
-    if nearest is None:
+    """`refused` says, by key, why entries that were found could not be loaded."""
+    if fault := refused.get(combine(parts)):
+        return f"its stored entry is unusable, as {fault}"
+    summary = index.summarize(function, parts)
+    candidates: list[Entry] = []
+    for place in places:
+        for record in _resembling(place, summary):
+            key = record.key.hex()
+            with contextlib.suppress(OSError, SPMDError):
+                if (entry := place.read(key, whole=False)) and entry.function == function:
+                    candidates.append(entry)
+    if not candidates:
         return f"nothing is stored for {function}"
+    nearest = min(candidates, key=lambda entry: _distance(entry.parts, parts))
     if changes := changed_parts(nearest.parts, parts):
         return "the nearest stored entry differs in " + "; ".join(changes)
     return "its stored entry could not be used"
 
 
-def _digests(parts: Mapping[str, Part]) -> set[tuple[str, str]]:
-    return {(name, part.digest) for name, part in parts.items()}
+def _resembling(place: Folder | Bundle, summary: bytes) -> list[index.Record]:
+    try:
+        return index.resembling(place.table(), summary)
+    except OSError:
+        return []
+
+
+def _distance(old: Mapping[str, Part], new: Mapping[str, Part]) -> tuple[bool, int]:
+    before, after = ({(name, part.digest) for name, part in each.items()} for each in (old, new))
+    changed = {name for name, _ in before ^ after}
+    # An entry for these very arguments is the one that the user expected to hit.
+    return any(map(index.is_argument, changed)), len(changed)

@@ -6,12 +6,21 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from spmdcache.errors import SPMDError
 
 # Without O_NONBLOCK, opening a pipe that sits where a file should would wait for ever.
 READ = os.O_RDONLY | os.O_NONBLOCK
 TEMPORARY_NAME = r"spmd-[0-9a-f]{16}\.tmp"
+
+
+class File(NamedTuple):
+    """Where an entry is kept. These sort least recently used first."""
+
+    used: float
+    key: str
+    size: int
 
 
 class Untrusted(SPMDError):
@@ -48,6 +57,15 @@ def publish(
         with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def make_private_folder(path: str) -> None:
+    """`os.makedirs` would leave the folders above it to the umask."""
+    parent = os.path.dirname(path)
+    if parent and not os.path.exists(parent):
+        make_private_folder(parent)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, 0o700)
 
 
 def remove(path: str) -> None:

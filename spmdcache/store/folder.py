@@ -8,28 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import math
 import os
 import re
 import stat
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from spmdcache.errors import SPMDError
 from spmdcache.store import files, index
 from spmdcache.store.entry import Entry, Unusable, encode_head, read_entry
+from spmdcache.store.files import File
 
 _SHARDS = "0123456789abcdef"
 _ABANDONED_AFTER = 3600  # seconds; a younger temporary file may have a live writer
 _UNKNOWN = index.summarize("", {})
-
-
-class File(NamedTuple):
-    """An entry's file. These sort least recently used first."""
-
-    used: float
-    key: str
-    size: int
 
 
 def default_path() -> str:
@@ -92,7 +85,7 @@ class Folder:
         finally:
             os.close(file)
 
-    def write(self, entry: Entry, cap: int) -> None:
+    def write(self, entry: Entry, cap: float = math.inf) -> None:
         head = encode_head(entry)
         size = footprint(len(head) + memoryview(entry.payload).nbytes)
         if size > cap:
@@ -116,17 +109,15 @@ class Folder:
         total = index.append(self._index, entry.key, summary, size)
         if total is None or total > cap:
             # Freeing a tenth makes the walk that rare: about ten `stat`s a write, at any size.
-            self.sweep(cap, down_to=max(size, cap - cap // 10))
+            self.sweep(cap, down_to=max(size, 0.9 * cap))
 
     def _create(self, path: str) -> None:
         """Make the folders above an entry's `path`."""
         self.vanished |= self._found and not os.path.isdir(self._home)
         self._found = False
-        os.makedirs(self.path, 0o700, exist_ok=True)
-        if not self.exists():
-            os.makedirs(self._home, 0o700, exist_ok=True)
-            self._found = True
-        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        self.exists()  # raises before anything is made in a place that is not ours to use
+        files.make_private_folder(os.path.dirname(path))
+        self.exists()
 
     def remove(self, key: str) -> None:
         files.remove(self.path_of(key))
@@ -145,26 +136,25 @@ class Folder:
                 for name, status in _ours(f"{self._home}/{shard}", shard + r"[0-9a-f]{31}\.spmd"):
                     yield File(status.st_mtime, name[:32], status.st_size)
 
-    def leftovers(self, older_than: float = _ABANDONED_AFTER) -> list[str]:
-        """The temporary files of writers that were killed."""
+    def remove_leftovers(self, older_than: float = _ABANDONED_AFTER) -> int:
+        """Remove the temporary files of writers that were killed, and count them."""
         found = _ours(self._home, files.TEMPORARY_NAME) if self.exists() else ()
         limit = time.time() - older_than
-        return [f"{self._home}/{name}" for name, status in found if status.st_mtime < limit]
-
-    def remove_leftovers(self, older_than: float = _ABANDONED_AFTER) -> int:
-        leftovers = self.leftovers(older_than)
-        for path in leftovers:
-            files.remove(path)
+        leftovers = [name for name, status in found if status.st_mtime < limit]
+        for name in leftovers:
+            files.remove(f"{self._home}/{name}")
         return len(leftovers)
 
-    def sweep(self, cap: int, *, down_to: int, unused_since: float = -1e18) -> list[File]:
+    def sweep(
+        self, cap: float = math.inf, *, down_to: float = math.inf, unused_since: float = -math.inf
+    ) -> list[File]:
         """Count the entries anew, evict `down_to` a size if they exceed `cap`, rebuild the index.
 
         Returns the evicted files, which include all that were last used before `unused_since`.
         """
         present = sorted(self.files())
         total = sum(footprint(file.size) for file in present)
-        goal = down_to if total > cap else cap
+        goal = min(cap, down_to) if total > cap else cap
         evicted = []
         for file in present:
             if total <= goal and file.used >= unused_since:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import operator
 import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,8 +20,8 @@ from spmdcache.store.entry import utf8
 if TYPE_CHECKING:
     from spmdcache.keys import Part
 
-RECORD = struct.Struct("<16s16sQ")  # key, summary, running total of bytes
-_SUMMARY = struct.Struct("<IIQ")  # function, arguments, sketch
+RECORD = struct.Struct("<16s24sQ")  # key, summary, running total of bytes
+_SUMMARY = struct.Struct("<I8HI")  # checksums: the function, its arguments, the other parts
 _SUMMARY_AT = 16
 _TAIL = 8 * RECORD.size
 _COMPARED = 2048  # records of one function, newest first
@@ -38,14 +39,16 @@ def is_argument(name: str) -> bool:
 
 
 def summarize(function: str, parts: Mapping[str, Part]) -> bytes:
-    """Each part flips three bits of the sketch, so like keys have sketches few bits apart."""
-    arguments = sketch = 0
-    for name, part in parts.items():
-        bits = crc32(utf8(name + part.digest))
-        sketch ^= 1 << (bits & 63) ^ 1 << (bits >> 6 & 63) ^ 1 << (bits >> 12 & 63)
+    """Keys that differ in few parts have summaries that differ in few fields."""
+    arguments, others = [0] * 8, []
+    slots = itertools.cycle(range(8))
+    for name in sorted(parts):
+        text = name + parts[name].digest
         if is_argument(name):
-            arguments += bits
-    return _SUMMARY.pack(crc32(utf8(function)), arguments & 0xFFFFFFFF, sketch)
+            arguments[next(slots)] ^= crc32(utf8(text)) & 0xFFFF
+        else:
+            others.append(text)
+    return _SUMMARY.pack(crc32(utf8(function)), *arguments, crc32(utf8("".join(others))))
 
 
 def records(table: bytes) -> Iterator[Record]:
@@ -88,21 +91,18 @@ def append(path: str, key: str, summary: bytes, size: int) -> int | None:
         os.close(file)
 
 
-def resembling(table: bytes, summary: bytes) -> list[str]:
-    """A few keys of the same function: those with equal arguments, then the most alike."""
-    sketch = _SUMMARY.unpack(summary)[2]
+def resembling(table: bytes, summary: bytes) -> list[Record]:
+    """A few records of the same function: those with equal arguments, then the most alike."""
+    fields = _SUMMARY.unpack(summary)
 
     def distance(record: Record) -> int:
-        differing: int = _SUMMARY.unpack(record.summary)[2] ^ sketch
-        return differing.bit_count()
+        return sum(map(operator.ne, _SUMMARY.unpack(record.summary), fields))
 
-    keys: dict[str, None] = {}
-    for prefix in summary[:8], summary[:4]:
+    found = []
+    for prefix in summary[:-4], summary[:4]:
         newest = itertools.islice(_starting_with(table, prefix), _COMPARED)
-        keys |= {
-            record.key.hex(): None for record in heapq.nsmallest(_CANDIDATES, newest, distance)
-        }
-    return list(keys)
+        found += heapq.nsmallest(_CANDIDATES, newest, distance)
+    return found
 
 
 def _starting_with(table: bytes, prefix: bytes) -> Iterator[Record]:
