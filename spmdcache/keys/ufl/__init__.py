@@ -1,0 +1,111 @@
+"""Keys for UFL objects, whatever else the process has made before them."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from spmdcache.keys import fingerprint
+from spmdcache.keys.ufl.elements import describe_element, is_a
+
+_SLOT = "spmdcache.key"
+
+
+class _Summary:
+    """What is remembered of an object. It must not keep the object alive."""
+
+    __slots__ = ("_content", "_copies", "_metadata", "ages", "digest", "owner")
+
+    def __init__(
+        self, digest: str, ages: tuple[tuple[str, int], ...], metadata: list[dict[str, Any]]
+    ) -> None:
+        self.digest = digest
+        self.ages = ages
+        self.owner: object = None
+        self._metadata = metadata
+        self._copies = [dict(options) for options in metadata]
+        values = (value for options in metadata for value in options.values())
+        plain = all(value is None or isinstance(value, (int, float, str)) for value in values)
+        self._content = None if plain else fingerprint(metadata)
+
+    def is_current(self) -> bool:
+        """An integral shares its metadata with the caller, who may have changed it since."""
+        if self._content is not None:
+            return self._content == fingerprint(self._metadata)
+        try:
+            return self._metadata == self._copies
+        except ValueError:  # a number has become an array
+            return False
+
+
+# By address. An entry is removed as its object dies, before the address can be used again.
+_remembered: dict[int, _Summary] = {}
+
+
+def describe(obj: Any) -> object:
+    """A digest of a form, expression, space, mesh, measure or element, else `NotImplemented`."""
+    summary = _summary(obj)
+    return NotImplemented if summary is None else summary.digest
+
+
+def joint_ranks(objects: Iterable[Any]) -> list[list[int]] | None:
+    """For each object, the ranks of its coefficients, constants and meshes among those of all.
+
+    `describe` numbers them within one object, so alone it cannot tell `(form, u)` from
+    `(form, w)`. `None` if fewer than two of the objects hold any.
+    """
+    aged = [known.ages if (known := _summary(obj)) else () for obj in objects]
+    if len(aged) - aged.count(()) < 2:
+        return None
+    ranks = {age: rank for rank, age in enumerate(sorted({age for ages in aged for age in ages}))}
+    return [[ranks[age] for age in ages] for ages in aged]
+
+
+def relate(objects: Iterable[Any]) -> str:
+    """`joint_ranks` as text."""
+    return repr(joint_ranks(objects) or "")
+
+
+def _summary(obj: Any) -> _Summary | None:
+    summary = _remembered.get(id(obj))
+    if summary is None and is_a(obj, "ufl.form", "Form"):
+        # A form takes no weak reference. Firedrake lets forms share one `_cache`.
+        summary = obj._cache.get(_SLOT)
+        if summary is not None and summary.owner is not obj._integrals:
+            summary = None
+    if summary is None or not summary.is_current():
+        summary = _summarize(obj)
+        if summary is not None:
+            _remember(obj, summary)
+    return summary
+
+
+def _summarize(obj: Any) -> _Summary | None:
+    if is_a(obj, "dolfinx.mesh", "Mesh"):
+        obj = obj.ufl_domain()
+    data = describe_element(obj)
+    if data is not NotImplemented:
+        return _Summary(fingerprint(data), (), [])
+    if "ufl" not in sys.modules:  # Basix and FIAT work without it
+        return None
+    from spmdcache.keys.ufl.anatomy import is_symbolic
+    from spmdcache.keys.ufl.graph import Graph
+
+    if not is_symbolic(obj):
+        return None
+    graph = Graph([obj])
+    ((node, indices),) = graph.roots
+    order = "".join(f" {sorted(indices).index(count)}" for count in indices)
+    return _Summary(node.digest + order, graph.ages, graph.metadata)
+
+
+def _remember(obj: Any, summary: _Summary) -> None:
+    if is_a(obj, "ufl.form", "Form"):
+        summary.owner = obj._integrals
+        obj._cache[_SLOT] = summary
+    elif type(obj).__weakrefoffset__ and not is_a(obj, "ufl.equation", "Equation"):
+        address, forget = id(obj), _remembered.pop
+        summary.owner = weakref.ref(obj, lambda _: forget(address, None))
+        _remembered[address] = summary

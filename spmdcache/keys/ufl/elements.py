@@ -1,0 +1,65 @@
+"""Finite elements and quadrature rules by content: their `repr` rounds and elides arrays."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+# What a FInAT element, or any other that follows UFL's contract, may hide behind its repr.
+_HELD = (
+    "_element",
+    "_elements",
+    "_factor_elements",
+    "_quad_scheme",
+    "_sub_element",
+    "_sub_elements",
+    "wrapee",
+)
+_BASIX = ("family", "cell_type", "lagrange_variant", "dpc_variant", "map_type", "sobolev_space")
+
+
+def is_a(obj: object, module: str, name: str) -> bool:
+    """`isinstance`, for a class whose package may not be imported, or installed."""
+    return isinstance(obj, getattr(sys.modules.get(module), name, ()))
+
+
+def class_name(obj: object) -> str:
+    return f"{type(obj).__module__}.{type(obj).__qualname__}"
+
+
+def describe_element(obj: Any) -> object:
+    """Keyable data for an element, cell or quadrature rule, else `NotImplemented`."""
+    if is_a(obj, "basix.finite_element", "FiniteElement"):
+        return _basix_element(obj)
+    if is_a(obj, "basix.ufl", "_ElementBase"):
+        # A pullback refers back to its element, which determines all but its kind.
+        fields = vars(obj) | {"_repr": None, "_pullback": class_name(obj.pullback)}
+        return class_name(obj), sorted(fields.items())
+    if is_a(obj, "ufl.finiteelement", "AbstractFiniteElement"):
+        held = [_own(obj, name) for name in _HELD]
+        return class_name(obj), repr(obj), obj.reference_value_shape, held
+    if is_a(obj, "finat.quadrature", "TensorProductQuadratureRule"):
+        return class_name(obj), obj.factors
+    if is_a(obj, "finat.quadrature", "QuadratureRule"):
+        return class_name(obj), repr(obj), obj.point_set.points, obj.weights
+    if is_a(obj, "ufl.cell", "AbstractCell") or is_a(obj, "ufl.sobolevspace", "SobolevSpace"):
+        return class_name(obj), repr(obj)
+    return NotImplemented
+
+
+def _own(obj: object, name: str) -> object:
+    """An attribute that is the object's own: some elements forward the rest to another."""
+    try:
+        return object.__getattribute__(obj, name)
+    except AttributeError:
+        return None
+
+
+def _basix_element(element: Any) -> object:
+    data = [getattr(element, name).name for name in _BASIX]
+    data += [element.degree, element.discontinuous, str(element.dtype), list(element.dof_ordering)]
+    if element.family.name == "custom":
+        data += [element.polyset_type.name, list(element.value_shape)]
+        data += [element.embedded_subdegree, element.embedded_superdegree]
+        data += [element.interpolation_nderivs, element.wcoeffs, element.x, element.M]
+    return "basix element", data
