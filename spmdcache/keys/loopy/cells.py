@@ -1,0 +1,84 @@
+"""The array cells that accesses touch, as isl sets.
+
+Every set here has parameters only: the inames, the kernel's integer arguments, and one for
+each axis of the array. isl lines parameters up by name, so the sets combine freely.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import islpy as isl
+import pymbolic.primitives as p
+from loopy.diagnostic import ExpressionToAffineConversionError
+from loopy.symbolic import guarded_aff_from_expr
+
+from spmdcache.keys.loopy.effects import Access, subexpressions, variables_in
+from spmdcache.keys.loopy.sets import PARAM, as_parameters, parameter_space
+
+_ARITHMETIC = (p.Variable, p.Sum, p.Product, p.FloorDiv, p.Remainder, str)
+
+
+def is_arithmetic(expr: Any) -> bool:
+    """Whether `expr` has only names, integers, and operators that keep integers whole."""
+    return all(
+        isinstance(node, (*_ARITHMETIC, tuple)) or is_integer(node) for node in subexpressions(expr)
+    )
+
+
+def is_integer(value: Any) -> bool:
+    return hasattr(type(value), "__index__") and not isinstance(value, p.ExpressionNode)
+
+
+def without(cells: Any, names: Iterable[str]) -> Any:
+    """`cells` for some value of each of these names."""
+    for name in names:
+        position = cells.find_dim_by_name(PARAM, name)
+        if position >= 0:
+            cells = cells.project_out(PARAM, position, 1)
+    return cells
+
+
+class Cells:
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+        self._constants = frozenset(kernel.get_unwritten_value_args())
+        self._known: dict[tuple[Any, frozenset[str]], tuple[Any, bool]] = {}
+
+    def touched(self, access: Access) -> tuple[Any, bool]:
+        """Each iteration with the cell it may touch, and whether every axis is exact."""
+        key = (access.index, access.loops)
+        if key not in self._known:
+            cells, exact = self.iterations(access.loops), access.index is not None
+            for axis, index in enumerate(access.index or ()):
+                offset = self.affine(index, access.loops, minus=f"axis {axis}")
+                if offset is None:
+                    exact = False
+                else:
+                    cells &= offset.zero_set()
+            self._known[key] = cells, exact
+        return self._known[key]
+
+    def iterations(self, loops: frozenset[str]) -> Any:
+        """The values that these inames take together; a bound that is computed may be any."""
+        domain = as_parameters(self._kernel.get_inames_domain(loops)).to_set()
+        return without(domain, set(domain.get_var_names(PARAM)) - loops - self._constants)
+
+    def has_fixed_bounds(self, loops: frozenset[str]) -> bool:
+        params = self._kernel.get_inames_domain(loops).get_var_names(PARAM)
+        return self._constants.issuperset(set(params) - self._kernel.all_inames())
+
+    def affine(self, expr: Any, loops: frozenset[str], minus: str | None = None) -> Any:
+        """`expr`, less the parameter `minus`, as an isl function; `None` if it is not one."""
+        names = variables_in(expr)
+        if not is_arithmetic(expr) or not names <= loops | self._constants:
+            return None
+        if minus is not None:
+            expr = p.Sum((expr, p.Product((-1, p.Variable(minus)))))
+            names.add(minus)
+        try:
+            found = guarded_aff_from_expr(parameter_space(sorted(names)), expr, frozenset())
+        except ExpressionToAffineConversionError:
+            return None
+        return isl.PwAff.from_aff(found)

@@ -1,0 +1,184 @@
+"""Which instructions must keep their order, and whether their dependencies fix it.
+
+loopy runs instructions that no dependency orders by their ids and their inames' names, and its
+older scheduler by their place in the list. That changes a result only if two of them touch one
+cell. Sets of instructions are integers here, with bit `n` for the instruction in place `n`.
+"""
+
+from __future__ import annotations
+
+import functools
+import graphlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import islpy as isl
+from loopy.diagnostic import LoopyError
+from loopy.kernel.data import ConcurrentTag
+
+from spmdcache.keys.loopy.cells import Cells, is_integer, without
+from spmdcache.keys.loopy.effects import Access, Effects, Functions, effects_of
+
+# What loopy and isl raise about a kernel that is unfinished, invalid or of an unforeseen shape.
+INVALID = (LoopyError, isl.Error, ValueError, TypeError, LookupError, NotImplementedError)
+
+
+def members(bits: int) -> Iterator[int]:
+    while bits:
+        lowest = bits & -bits
+        yield lowest.bit_length() - 1
+        bits ^= lowest
+
+
+class Dependencies:
+    """The order that a kernel asks for. Raises `ValueError` on a cycle or an unknown id."""
+
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+        instructions = list(kernel.instructions)
+        place = {insn.id: n for n, insn in enumerate(instructions)}
+        if len(place) < len(instructions) or any(i.depends_on - place.keys() for i in instructions):
+            raise ValueError("an instruction id is repeated or unknown")
+        self.direct = [[place[name] for name in insn.depends_on] for insn in instructions]
+        self._order = list(graphlib.TopologicalSorter(dict(enumerate(self.direct))).static_order())
+
+    def is_total(self) -> bool:
+        return all(a in self.direct[b] for a, b in itertools.pairwise(self._order))
+
+    @functools.cached_property
+    def ancestors(self) -> list[int]:
+        """For each instruction, those that come before it in every schedule."""
+        before = self._with_whole_loops()
+        found: dict[Any, int] = {}
+        for node in graphlib.TopologicalSorter(before).static_order():
+            found[node] = 0
+            for earlier in before.get(node, ()):
+                found[node] |= found[earlier] | (1 << earlier if isinstance(earlier, int) else 0)
+        return [found[n] for n in range(len(self.direct))]
+
+    @functools.cached_property
+    def order(self) -> list[int]:
+        """One order in which the instructions can run."""
+        return sorted(self._order, key=lambda n: self.ancestors[n].bit_count())
+
+    def _with_whole_loops(self) -> dict[Any, set[Any]]:
+        """A sequential loop is entered once, so what orders one instruction in it orders all."""
+        concurrent = concurrent_inames(self._kernel)
+        loops = [insn.within_inames - concurrent for insn in self._kernel.instructions]
+        before: dict[Any, set[Any]] = defaultdict(set)
+        for n, direct in enumerate(self.direct):
+            before[n].update(("enter", iname) for iname in loops[n])
+            for iname in loops[n]:
+                before["leave", iname].add(n)
+            for earlier in direct:
+                ends = [earlier, *(("leave", iname) for iname in loops[earlier] - loops[n])]
+                for start in (n, *(("enter", iname) for iname in loops[n] - loops[earlier])):
+                    before[start].update(ends)
+        return before
+
+
+def concurrent_inames(kernel: Any) -> set[str]:
+    return {name for name in kernel.inames if kernel.iname_tags_of_type(name, ConcurrentTag)}
+
+
+@dataclass
+class _Users:
+    """The instructions that touch one set of cells."""
+
+    access: Access
+    readers: int = 0
+    adders: int = 0
+    writers: int = 0
+
+
+class Hazards:
+    """With `sums_commute`, two additions to one cell count as independent."""
+
+    def __init__(self, kernel: Any, functions: Functions, *, sums_commute: bool = False) -> None:
+        self._kernel = kernel
+        self._functions = functions
+        self.sums_commute = sums_commute
+        self.dependencies = Dependencies(kernel)
+        self.cells = Cells(kernel)
+
+    @functools.cached_property
+    def effects(self) -> list[Effects]:
+        return effects_of(self._kernel, self._functions)
+
+    @functools.cached_property
+    def conflicts(self) -> list[int]:
+        """For each instruction, the others whose order relative to it may show."""
+        everything = (1 << len(self.effects)) - 1
+        fences = sum(1 << n for n, effects in enumerate(self.effects) if effects.is_fence)
+        found = [everything if effects.is_fence else fences for effects in self.effects]
+        for groups in self._users().values():
+            for own, other in self._overlaps(groups):
+                for mine, theirs in (
+                    (own.writers, other.writers | other.adders | other.readers),
+                    (own.adders, other.writers | other.readers),
+                    (own.readers, other.writers | other.adders),
+                ):
+                    for n in members(mine if theirs else 0):
+                        found[n] |= theirs
+        return [bits & ~(1 << n) for n, bits in enumerate(found)]
+
+    def order_is_declared(self) -> bool:
+        """Whether dependencies order every conflict, so that ids and places do not matter."""
+        kernel = self._kernel
+        if kernel.linearization is not None or kernel.overridden_get_grid_sizes_for_insn_ids:
+            return False  # these refer to instructions by id
+        if self.dependencies.is_total():
+            return True
+        seen = 0
+        for n in self.dependencies.order:
+            if self.conflicts[n] & seen & ~self.dependencies.ancestors[n]:
+                return False
+            seen |= 1 << n
+        return True
+
+    def _users(self) -> dict[str, list[_Users]]:
+        by_storage: dict[str, dict[Any, _Users]] = defaultdict(dict)
+        for n, effects in enumerate(self.effects):
+            for access in effects.accesses:
+                key = access.index if _is_one_cell(access) else (access.index, access.loops)
+                users = by_storage[access.storage].setdefault(key, _Users(access))
+                if access.accumulates and self.sums_commute:
+                    users.adders |= 1 << n
+                elif access.writes:
+                    users.writers |= 1 << n
+                else:
+                    users.readers |= 1 << n
+        return {storage: list(groups.values()) for storage, groups in by_storage.items()}
+
+    def _overlaps(self, groups: list[_Users]) -> Iterator[tuple[_Users, _Users]]:
+        """The pairs that may share a cell, both ways round."""
+        yield from zip(groups, groups, strict=True)
+        if len(groups) == 1:
+            return
+        single = [users for users in groups if _is_one_cell(users.access)]
+        ranges = [users for users in groups if not _is_one_cell(users.access)]
+        reach = functools.cache(self._reach)
+        for a, b in itertools.chain(
+            itertools.combinations(ranges, 2), itertools.product(ranges, single)
+        ):
+            if a.writers | a.adders | b.writers | b.adders:
+                first, second = reach(a.access), reach(b.access)
+                if first is None or second is None or not first.is_disjoint(second):
+                    yield from ((a, b), (b, a))
+
+    def _reach(self, access: Access) -> Any:
+        """All the cells of an access. Never fewer than loopy's own check finds."""
+        if access.index is None:
+            return None
+        try:
+            cells, exact = self.cells.touched(access)
+        except LoopyError:  # its inames have no common domain
+            return None
+        return without(cells, access.loops) if exact else None
+
+
+def _is_one_cell(access: Access) -> bool:
+    return access.index is not None and all(map(is_integer, access.index))
