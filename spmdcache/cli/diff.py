@@ -1,0 +1,74 @@
+"""`spmdcache diff`: how two kernels, or the kernels in a dump, differ. Needs no MPI."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from spmdcache.diagnose import sources
+from spmdcache.diagnose.cases import Case, of_tree, of_two_files
+from spmdcache.diagnose.classify import severity
+from spmdcache.diagnose.difference import Kind
+from spmdcache.diagnose.linediff import unified
+from spmdcache.diagnose.page import render_page
+from spmdcache.diagnose.report import CAVEAT, FORMAT, difference_as_data
+from spmdcache.diagnose.wording import as_json, clip, head
+
+_LISTED = 8
+_DIFF_LINES = 40
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "first",
+        metavar="A",
+        type=Path,
+        help="a source file; or a dump, a folder of dumps or PyOP2's mismatching-kernels, "
+        "as a folder or a tar or zip archive",
+    )
+    parser.add_argument("second", metavar="B", type=Path, nargs="?", help="a second source file")
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    parser.add_argument("--html", metavar="FILE", type=Path, help="write a side-by-side page")
+    parser.epilog = (
+        f"Exit 0: identical; 1: they differ; 2: bad input. Limits: {sources.MAX_FILE >> 20} MiB "
+        f"and brackets {sources.MAX_BRACKET_DEPTH:,} deep in a file; {sources.MAX_FILES:,} files, "
+        f"{sources.MAX_TOTAL >> 30} GiB in all, {sources.MAX_DISTINCT >> 20} MiB of different "
+        f"texts and folders {sources.MAX_FOLDER_DEPTH} deep in a folder or archive."
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    first, second, page = arguments.first, arguments.second, arguments.html
+    cases = [of_two_files(first, second)] if second else of_tree(first)
+    worst = max((case.report.difference for case in cases), key=severity)
+    if page:
+        if page.exists() and any(page.samefile(given) for given in (first, second or first)):
+            raise sources.InputError(f"--html would overwrite the input {page}: name another file")
+        page.write_text(render_page(cases), encoding="utf-8", errors="backslashreplace")
+    if arguments.json:
+        mismatches = [{"path": case.where, **case.report.as_data()} for case in cases]
+        text = as_json({"format": FORMAT, **difference_as_data(worst), "mismatches": mismatches})
+    else:
+        text = _in_words(cases, page)
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(text.encode(encoding, errors="backslashreplace").decode(encoding))
+    return int(worst.kind is not Kind.IDENTICAL)
+
+
+def _in_words(cases: Sequence[Case], page: Path | None) -> str:
+    blocks = []
+    for case in cases:
+        title = f"{clip(case.where, 300)}: {case.report.headline()}"
+        lines = list(case.report.lines(_LISTED))
+        blocks.append("\n  ".join([title, *lines]) if case.where else "\n".join(lines))
+    if len(cases) == 1:
+        report, texts = cases[0].report, cases[0].texts
+        a, b = report.variants[0].file, report.worst.file
+        blocks.append("\n".join(head(unified(texts[a], texts[b], (a, b)), _DIFF_LINES)))
+    if any(case.report.promises_same_bits() for case in cases):
+        blocks.append(CAVEAT)
+    if page:
+        blocks.append(f"side by side: {page}")
+    return "\n\n".join(filter(None, blocks)) + "\n"
