@@ -1,0 +1,77 @@
+"""Run a script in this process, as `python SCRIPT ARGUMENT...` would."""
+
+from __future__ import annotations
+
+import builtins
+import io
+import os
+import pkgutil
+import runpy
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.machinery import SourceFileLoader
+from types import ModuleType, TracebackType
+
+
+def run_script(script: str, arguments: Sequence[str]) -> int:
+    """Run a file, or a folder or zip file with a `__main__.py`, and return its exit status.
+
+    The process is the script's from here on: `sys.argv`, `sys.path[0]` and `__main__` are not put
+    back, since its threads and exit handlers still need them. `SystemExit` and `KeyboardInterrupt`
+    pass through, and `OSError` means that the script could not be read.
+    """
+    sys.argv = [script, *arguments]
+    path = os.path.join(os.getcwd(), script)
+    if pkgutil.get_importer(path) is not None:
+        _start_path_with(None)
+        return _run(partial(runpy.run_path, path, run_name="__main__"))
+    with io.open_code(path) as file:
+        source = file.read()
+    _start_path_with(os.path.dirname(os.path.realpath(path)))
+    return _run(partial(_execute, source, path))
+
+
+def run_module(name: str, arguments: Sequence[str]) -> int:
+    """The same for `python -m NAME ARGUMENT...`."""
+    sys.argv = ["-m", *arguments]
+    _start_path_with(os.getcwd())
+    return _run(partial(runpy.run_module, name, run_name="__main__", alter_sys=True))
+
+
+def _start_path_with(folder: str | None) -> None:
+    if not sys.flags.safe_path:  # otherwise Python has put no folder there, and would put none
+        sys.path[:1] = [] if folder is None else [folder]
+
+
+def _execute(source: bytes, path: str) -> None:
+    main = ModuleType("__main__")
+    vars(main).update(
+        __file__=path,
+        __cached__=None,
+        __loader__=SourceFileLoader("__main__", path),
+        __builtins__=builtins,
+        __annotations__={},
+    )
+    sys.modules["__main__"] = main
+    exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+
+
+def _run(program: Callable[[], object]) -> int:
+    try:
+        program()
+    except (SystemExit, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        failure = error.with_traceback(_without_our_frames(error.__traceback__))
+    else:
+        return 0
+    # Through the hook, where Firedrake and others abort the job.
+    sys.excepthook(type(failure), failure, failure.__traceback__)
+    return 1
+
+
+def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    while traceback and traceback.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        traceback = traceback.tb_next
+    return traceback

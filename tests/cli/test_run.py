@@ -1,0 +1,76 @@
+"""`spmdcache run` is held against `python` itself."""
+
+import os
+import sys
+import textwrap
+
+import pytest
+from support import jobs
+
+OURS = [sys.executable, "-m", "spmdcache", "run"]
+
+SCRIPTS = {
+    "surroundings": """
+        import sys, neighbour
+        print(sys.argv, sys.path, __name__, __file__, __spec__, __package__, sorted(globals()))
+    """,
+    "pickles its own class, also at exit": """
+        import atexit, pickle
+        class Point: pass
+        def copy(): print(type(pickle.loads(pickle.dumps(Point()))) is Point)
+        copy()
+        atexit.register(copy)
+    """,
+    "annotations are evaluated": "x: int = 1\nprint(__annotations__)",
+    "exit status": "raise SystemExit(7)",
+    "exit message": "import sys; sys.exit('no mesh')",
+    "traceback": "def read(): open('absent.msh')\nread()",
+    "an error of ours": "import spmdcache\nraise spmdcache.KeyMismatchError('degree')",
+    "own exception hook": """
+        import sys
+        sys.excepthook = lambda kind, error, traceback: print(kind, sys.exception())
+        1 / 0
+    """,
+    "syntax error": "def f(:",
+    "starts nothing": "import sys; print({'mpi4py.MPI', 'numpy', 'ufl'} & set(sys.modules))",
+}
+
+
+def outcome(command, folder):
+    done = jobs.run(command, env=os.environ, cwd=folder)
+    return done.returncode, done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_script_behaves_as_under_python(name, tmp_path):
+    (tmp_path / "my case").mkdir()
+    (tmp_path / "my case" / "neighbour.py").touch()
+    (tmp_path / "my case" / "wave.py").write_text(textwrap.dedent(SCRIPTS[name]))
+    words = ["my case/wave.py", "--", "-h", "-m", "-ksp_type", "cg", "--", "", "--he"]
+    assert outcome(OURS + words, tmp_path) == outcome([sys.executable, *words], tmp_path)
+
+
+@pytest.mark.parametrize("words", [["-m", "solver", "-x"], ["solver", "-x"]])
+def test_a_module_or_a_folder_runs_as_under_python(words, tmp_path):
+    (tmp_path / "solver").mkdir()
+    (tmp_path / "solver" / "__main__.py").write_text(
+        "import sys; print(__name__, sys.argv[1:], sys.path); sys.exit(3)"
+    )
+    assert outcome(OURS + words, tmp_path) == outcome([sys.executable, *words], tmp_path)
+
+
+@pytest.mark.parametrize(("words", "says"), [([], "name the script"), (["no.py"], "no.py")])
+def test_a_missing_script_is_bad_usage(words, says, tmp_path):
+    status, _, message = outcome(OURS + words, tmp_path)
+    assert status == 2
+    assert says in message
+    assert "Traceback" not in message
+
+
+def test_a_host_of_unknown_version_is_refused_when_the_script_imports_it(tmp_path):
+    (tmp_path / "dolfinx").mkdir()
+    (tmp_path / "dolfinx" / "__init__.py").write_text("__version__ = '0.3.0'")
+    (tmp_path / "wave.py").write_text("print('before')\nimport dolfinx\nprint('after')")
+    status, printed, message = outcome([*OURS, "wave.py"], tmp_path)
+    assert (status, printed) == (1, "before\n")
+    assert "cannot be installed into this DOLFINx: it is version 0.3.0" in message
