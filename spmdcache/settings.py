@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +16,7 @@ Strictness = bool | Literal["warn"]
 _SWITCH = {"1": True, "true": True, "yes": True, "on": True}
 _SWITCH |= {"0": False, "false": False, "no": False, "off": False}
 _LEVELS = ("debug", "info", "warning", "error", "critical")
-_LEAST_STRICT_FIRST: tuple[Strictness, ...] = (False, "warn", True)
+LEAST_STRICT_FIRST: tuple[Strictness, ...] = (False, "warn", True)
 
 
 class Settings(NamedTuple):
@@ -116,19 +116,6 @@ def from_environment() -> Settings:
         if text := os.environ.get(variable, "").strip():
             values[name] = parse(name, text, variable)
     return Settings(**values)
-
-
-def strictest(modes: Iterable[Strictness]) -> Strictness:
-    return max(modes, key=_LEAST_STRICT_FIRST.index)
-
-
-def reconcile(variants: Sequence[Settings]) -> Settings:
-    """What ranks with these settings all use. Rank 0's come first."""
-    return variants[0]._replace(
-        strict=strictest(each.strict for each in variants),
-        frozen=any(each.frozen for each in variants),
-        timeout=min((each.timeout for each in variants if each.timeout), default=0.0),
-    )
 
 
 # Replaced, never changed in place, so that a hit can tell by identity that nothing changed.

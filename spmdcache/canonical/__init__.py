@@ -29,13 +29,19 @@ def canonicalize(
     are renamed too. Anything that is not understood is returned as it is.
     """
     entries = None if entry_points is None else _names(entry_points)
-    result: T = _Walk(_names(keep), entries, loopy=True).visit(obj)
+    result: T = _Walk(_names(keep), entries).visit(obj)
     return result
 
 
 def for_caller(obj: T) -> T:
     """What a cached call returns: loopy kernels keep the names that callers transform by."""
-    result: T = _Walk(frozenset(), None, loopy=False).visit(obj)
+    result: T = _Walk(loopy=False).visit(obj)
+    return result
+
+
+def for_comparison(obj: T) -> T:
+    """The canonical form of what `for_caller` returned, in which only loopy is left to do."""
+    result: T = _Walk(others=False).visit(obj)
     return result
 
 
@@ -55,11 +61,17 @@ class _Walk:
     MAX_DEPTH = 100
 
     def __init__(
-        self, keep: frozenset[str], entry_points: frozenset[str] | None, *, loopy: bool
+        self,
+        keep: frozenset[str] = frozenset(),
+        entry_points: frozenset[str] | None = None,
+        *,
+        loopy: bool = True,
+        others: bool = True,
     ) -> None:
         self._keep = keep
         self._entry_points = entry_points
         self._loopy = loopy
+        self._others = others
         self._depth = 0
         self._seen: dict[int, tuple[Any, Any]] = {}
 
@@ -76,9 +88,9 @@ class _Walk:
     def _convert(self, obj: Any) -> Any:
         for cls in type(obj).__mro__:
             if cls in _registered:
-                return _registered[cls](obj)
+                return _registered[cls](obj) if self._others else obj
         if type(obj) is str:
-            if "{" not in obj:  # defines no function, so spare the parser's import
+            if not self._others or "{" not in obj:  # no function, so spare the parser's import
                 return obj
             from spmdcache.canonical.c import canonicalize_c
 

@@ -15,7 +15,7 @@ def fingerprint(obj: object) -> str:
     """A digest of `obj` that does not depend on the hash seed, addresses or object counters."""
     encoder = KeyEncoder()
     try:
-        return hexdigest(encoder.digest(obj) + (encoder.relations() or b""))
+        return hexdigest(encoder.digest(obj) + encoder.relations())
     except UnkeyableError as error:
         raise UnkeyableError(
             f"this {type(obj).__name__} cannot be keyed: {error}\n"

@@ -20,7 +20,7 @@ from spmdcache.keys.captures import (
 )
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.parts import Part, combine, hexdigest, show
-from spmdcache.keys.values import Encoder, is_ambient
+from spmdcache.keys.values import Encoder, is_ambient, is_definition
 
 _MEANINGFUL_DUNDERS = ("__match_args__", "__slots__", "__version__")
 
@@ -33,6 +33,7 @@ class Reading(NamedTuple):
     packages: frozenset[str]
     files: tuple[str, ...]
     bindings: tuple[Binding, ...]
+    related: list[tuple[int, object]]
 
 
 class _Snapshot(NamedTuple):
@@ -40,15 +41,15 @@ class _Snapshot(NamedTuple):
     digest: bytes | None  # None: unkeyable
     problem: str
     shown: str
-    definitions: list[Any]
-    packages: set[str]
+    encoder: _CaptureEncoder
 
 
 class Identity:
     """Reads `subject` again only when a name that it depends on has been rebound.
 
     Each captured object is digested once, so a memo that fills up changes nothing.
-    With `opaque`, `extras` stand in for the subject's code.
+    With `opaque`, `extras` stand in for the subject's code. With `binds_defaults`, the
+    caller keys the subject's default arguments itself.
     """
 
     def __init__(
@@ -59,12 +60,14 @@ class Identity:
         extras: Mapping[str, object] | None = None,
         files: Iterable[str] = (),
         opaque: bool = False,
+        binds_defaults: bool = False,
     ) -> None:
         self.subject = subject
         self.ignore = frozenset(ignore)
         self.extras = extras or {}
         self.files = tuple(files)
         self.opaque = opaque
+        self.binds_defaults = binds_defaults
         self.snapshots: dict[object, _Snapshot] = {}
         self._reading: Reading | None = None
 
@@ -114,11 +117,12 @@ class KeyEncoder(_CodeEncoder):
 
     def own_definition(self, value: Any) -> object:
         if isinstance(value, type):
-            identity = self._classes.setdefault(value, Identity(value))
+            identity = self._classes.get(value) or self._classes.setdefault(value, Identity(value))
         else:
-            identity = _identity_of(value) or Identity(value)
+            identity = Identity(value)
         reading = identity.read()
         self.packages |= reading.packages
+        self.include(reading.related)
         return (_label(value), reading.digest)
 
 
@@ -150,7 +154,7 @@ class _Walk:
         self._assigned = assigned
         self._entries: dict[str, list[tuple[str, str]]] = collections.defaultdict(list)
         self._bindings: dict[tuple[int, str], Binding] = {}
-        self._packages: set[str] = set()
+        self._found = _CaptureEncoder()
         self._files: list[str] = []
         self._problems: list[str] = []
         # Closures of one factory share a label; the order in which they are met parts them.
@@ -168,9 +172,16 @@ class _Walk:
             entries = sorted(set(entries))
             shown = ", ".join(dict.fromkeys(shown for _, shown in entries[:3]))
             parts[name] = Part(hexdigest(ascii([entry for entry, _ in entries]).encode()), shown)
-        files = tuple(dict.fromkeys(self._files))
-        bindings = tuple(self._bindings.values())
-        return Reading(combine(parts), parts, frozenset(self._packages), files, bindings)
+        if relations := self._found.relations():
+            parts["captured UFL objects"] = Part(hexdigest(relations), "")
+        return Reading(
+            combine(parts),
+            parts,
+            frozenset(self._found.packages),
+            tuple(dict.fromkeys(self._files)),
+            tuple(self._bindings.values()),
+            self._found.related,
+        )
 
     def _cached_function(self, identity: Identity, owner: str, *, own: bool) -> None:
         visit = _Visit(identity.subject, identity, own)
@@ -179,8 +190,9 @@ class _Walk:
             self._value(name, owner, value, visit)
         if identity.opaque:
             return
-        if isinstance(identity.subject, (types.FunctionType, type, types.ModuleType)):
-            self._entries["code"].append((f"{owner} {self._meet(visit)}", ""))
+        if is_definition(identity.subject):
+            part = "code" if own else f"helper {_name(identity.subject)}"
+            self._entries[part].append((f"{owner} {self._meet(visit)}", ""))
         else:
             self._value("code", owner, identity.subject, visit)
 
@@ -197,10 +209,10 @@ class _Walk:
     def _visit(self, visit: _Visit) -> None:
         subject = visit.subject
         owner = self._meet(visit)
-        self._packages.add(_home(subject))
+        self._found.packages.add(_home(subject))
         if identity := _identity_of(subject):
             if identity is not self._root:
-                self._cached_function(identity, owner, own=False)
+                self._cached_function(identity, owner, own=visit.own)
         elif isinstance(subject, types.FunctionType):
             self._function(owner, visit)
         else:
@@ -213,11 +225,10 @@ class _Walk:
         is_library = not visit.own and is_installed(_home(function))
         if not is_library:
             self._assigned.note(function)
-            self._packages |= imported_packages(function)
+            self._found.packages |= imported_packages(function)
         for capture in captures(function, self._assigned, free_only=is_library):
             self._capture(capture, owner, visit)
-        if function is not self._root.subject or not self._root.extras:
-            # A cached function's defaults are among its arguments, which honour `ignore`.
+        if function is not self._root.subject or not self._root.binds_defaults:
             for name, value in _defaults(function):
                 self._capture(Capture((name,), value, ()), owner, visit._replace(own=False))
         if hasattr(function, "__wrapped__"):
@@ -237,7 +248,9 @@ class _Walk:
                 continue
             if name in self._assigned.attributes:  # perhaps a counter: keep its first value
                 first = visit.identity.snapshots.get((f"captured {title}.{name}", owner))
-                self._capture(Capture((title, name), first.value if first else value, ()), owner, visit)
+                self._capture(
+                    Capture((title, name), first.value if first else value, ()), owner, visit
+                )
             else:
                 bindings = () if is_code else ((namespace, name, value),)
                 self._capture(Capture((title, name), value, bindings), owner, visit)
@@ -261,11 +274,12 @@ class _Walk:
             if visit.own:
                 self._problems.append(f"{part} cannot be keyed: {snapshot.problem}")
             return
-        self._packages |= snapshot.packages
+        self._found.packages |= snapshot.encoder.packages
+        self._found.include(snapshot.encoder.related)
         wrapped = getattr(visit.subject, "__wrapped__", None)
         met = [
             self._meet(_Visit(definition, visit.identity, visit.own and definition is wrapped))
-            for definition in sorted(snapshot.definitions, key=_label)
+            for definition in sorted(snapshot.encoder.definitions, key=_label)
         ]
         self._entries[part].append((f"{owner} {snapshot.digest.hex()} {met}", snapshot.shown))
 
@@ -273,16 +287,16 @@ class _Walk:
 def _snapshot(value: object) -> _Snapshot:
     encoder = _CaptureEncoder()
     try:
-        digest = encoder.digest(value) + (encoder.relations() or b"")
+        digest = encoder.digest(value)
     except UnkeyableError as error:
-        return _Snapshot(value, None, str(error), "", [], set())
-    return _Snapshot(value, digest, "", show(value), encoder.definitions, encoder.packages)
+        return _Snapshot(value, None, str(error), "", encoder)
+    return _Snapshot(value, digest, "", show(value), encoder)
 
 
 def _identity_of(value: object) -> Identity | None:
     """The identity that a cached function carries."""
-    identity = getattr(value, "_identity", None)
-    return identity if isinstance(identity, Identity) else None
+    plain = isinstance(value, (types.FunctionType, type, types.ModuleType))
+    return None if plain else getattr(value, "_identity", None)
 
 
 def _home(value: Any) -> str:

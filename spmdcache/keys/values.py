@@ -71,15 +71,16 @@ class Node(NamedTuple):
 
 
 class _Frame:
-    __slots__ = ("children", "cyclic", "digests", "mark", "node", "value")
+    __slots__ = ("children", "cyclic", "digests", "mark", "node", "related", "value")
 
-    def __init__(self, value: object, node: Node, mark: int) -> None:
+    def __init__(self, value: object, node: Node, mark: int, related: int) -> None:
         self.value = value
         self.node = node
         self.children: Iterator[Any] = iter(node.children)
         self.digests: list[bytes] = []
         self.cyclic = False
         self.mark = mark
+        self.related = related
 
 
 def is_ambient(value: object) -> bool:
@@ -87,15 +88,21 @@ def is_ambient(value: object) -> bool:
     return _rule_for(type(value)) is _ambient  # type: ignore[arg-type]
 
 
+def is_definition(value: object) -> bool:
+    """Whether `value` is a function, cached or not, a class or a module."""
+    return _rule_for(type(value)) is _definition  # type: ignore[arg-type]
+
+
 class Encoder:
     """Digests values, without recursion. Subclasses say what functions and classes mean."""
 
-    __slots__ = ("_described", "_seen", "packages")
+    __slots__ = ("_seen", "packages", "related")
 
     def __init__(self) -> None:
         # Holding each value keeps its address from being reused while this encoder lives.
         self._seen: dict[int, tuple[object, bytes]] = {}
-        self._described: list[tuple[Any, object]] = []
+        # Each UFL object met, with its place. The members of one set share a place.
+        self.related: list[tuple[int, object]] = []
         self.packages: set[str] = set()
 
     def definition(self, value: Any) -> object:
@@ -115,22 +122,24 @@ class Encoder:
         step = self._expand(value)
         return step if isinstance(step, bytes) else self._traverse(value, step)
 
-    def relations(self) -> bytes | None:
+    def relations(self) -> bytes:
         """What the values digested so far share, such as a coefficient of two forms."""
-        if len(self._described) < 2:
-            return None
-        groups: dict[Any, list[object]] = {}
-        for describer, value in self._described:
-            if hasattr(describer, "relate"):
-                groups.setdefault(describer, []).append(value)
-        related = [module.relate(values) for module, values in groups.items() if len(values) > 1]
-        return self.digest(related) if related else None
+        if len(self.related) < 2:
+            return b""
+        from spmdcache.keys import ufl
+
+        return ufl.relate(self.related).encode()
+
+    def include(self, related: Iterable[tuple[int, object]]) -> None:
+        """Count another encoder's UFL objects as met here."""
+        start = len(self.related)
+        self.related += [(start + place, value) for place, value in related]
 
     def _expand(self, value: object) -> bytes | Node:
         return _rule_for(type(value))(self, value)  # type: ignore[arg-type]
 
     def _traverse(self, root: object, node: Node) -> bytes:
-        stack = [_Frame(root, node, 0)]
+        stack = [_Frame(root, node, 0, len(self.related))]
         depths = {id(root): 0}
         # A digest that points back at an open value depends on the way it was reached. It is
         # reused, or dense cycles would take for ever, but never across the members of a set.
@@ -150,21 +159,25 @@ class Encoder:
                     frame.cyclic = True
                 elif isinstance(step := self._expand(child), bytes):
                     frame.digests.append(step)
-                    self._seen[id(child)] = (child, step)
                 elif len(stack) >= MAX_DEPTH:
                     raise UnkeyableError(f"it is nested more than {MAX_DEPTH} deep")
                 else:
                     depths[id(child)] = len(stack)
-                    stack.append(_Frame(child, step, len(provisional)))
+                    stack.append(_Frame(child, step, len(provisional), len(self.related)))
                     break
             else:
                 digests = frame.digests if frame.node.ordered else sorted(frame.digests)
                 digest = b"(" + sha256(frame.node.tag + b":" + b"".join(digests)).digest()
+                met = self.related[frame.related :]
+                if met and not frame.node.ordered:
+                    self.related[frame.related :] = [(frame.related, value) for _, value in met]
                 stack.pop()
                 if not stack:
                     return digest
                 del depths[id(frame.value)]
-                (provisional if frame.cyclic else self._seen)[id(frame.value)] = frame.value, digest
+                if not met:  # each appearance of a UFL object counts
+                    memo = provisional if frame.cyclic else self._seen
+                    memo[id(frame.value)] = (frame.value, digest)
                 parent = stack[-1]
                 parent.digests.append(digest)
                 parent.cyclic |= frame.cyclic
@@ -305,13 +318,15 @@ def _rule_for(cls: type) -> Rule:
 
 def _described(library: str, fallback: Rule) -> Rule:
     describer = importlib.import_module(f"spmdcache.keys.{_DESCRIBERS[library]}")
+    relates = _DESCRIBERS[library] == "ufl"
 
     def rule(encoder: Encoder, value: object) -> bytes | Node:
         description = describer.describe(value)
         if description is NotImplemented:
             return fallback(encoder, value)
         encoder.packages.add(library)
-        encoder._described.append((describer, value))
+        if relates:
+            encoder.related.append((len(encoder.related), value))
         if type(description) is str:
             return _blob(b"D", description.encode())
         return Node(b"described", [description])

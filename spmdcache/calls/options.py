@@ -1,0 +1,85 @@
+"""The options of a cached function, and what they come to under some settings."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
+
+from spmdcache.errors import SettingsError
+from spmdcache.keys.parts import hexdigest
+from spmdcache.settings import Settings, Strictness, parse
+
+
+class Named(dict[str, Any]):
+    """A result of `key=` whose items are named separately in messages, like arguments."""
+
+
+class Options(NamedTuple):
+    """The options of `cached`, and three for our own functions.
+
+    `name` is shown in place of the function's. `identity` is keyed in place of its code and
+    captures. Without `compare`, strict mode checks keys alone: binaries need not be equal.
+    """
+
+    key: Callable[..., object] | None = None
+    comm: Any = None
+    strict: Strictness | None = None
+    canonical: bool | Callable[[Any], Any] = True
+    generate: Literal["root", "all"] = "root"
+    version: object = None
+    depends: Iterable[Any] = ()
+    ignore: Iterable[str] = ()
+    persist: bool = True
+    name: str | None = None
+    identity: object = None
+    compare: bool = True
+
+    def checked(self) -> Options:
+        if self.generate not in ("root", "all"):
+            raise SettingsError(f'generate={self.generate!r} is not valid: use "root" or "all"')
+        if self.key is not None and not callable(self.key):
+            raise SettingsError("key= takes a function of the arguments; version= takes a value")
+        if not isinstance(self.canonical, bool) and not callable(self.canonical):
+            raise SettingsError("canonical= takes True, False or a function of the result")
+        ignore = _several(self.ignore)
+        if not all(isinstance(name, str) for name in ignore):
+            raise SettingsError('ignore= takes names, as in ignore=["verbose"]')
+        strict = None if self.strict is None else parse("strict", self.strict, "strict")
+        return self._replace(strict=strict, ignore=ignore, depends=_several(self.depends))
+
+
+def _several(value: Any) -> tuple[Any, ...]:
+    single = isinstance(value, (str, bytes, os.PathLike)) or not isinstance(value, Iterable)
+    return (value,) if single else tuple(value)
+
+
+def is_exempt(name: str, settings: Settings) -> bool:
+    """Whether `SPMD_STRICT_IGNORE` names this function, with or without its class."""
+    spellings = (name, name.rpartition(".")[2])
+    return any(fnmatch.fnmatchcase(n, glob) for n in spellings for glob in settings.strict_ignore)
+
+
+class Policy:
+    """How one function's calls go under `settings`. Ranks check `claim` with the key."""
+
+    def __init__(self, options: Options, name: str, settings: Settings) -> None:
+        self.settings = settings
+        self.strict = settings.strict if options.strict is None else options.strict
+        # A generator that communicates may depend on data that only its author can name.
+        self.persist = options.persist and (options.generate == "root" or options.key is not None)
+        # What never reaches the disk cannot be warmed, so freezing it could only fail.
+        self.frozen = settings.frozen and self.persist
+        compares = options.compare and not settings.frozen and not is_exempt(name, settings)
+        self.verify: Strictness = compares and self.strict
+        self.terms = {
+            "strict": str(self.strict),
+            "code comparison": str(self.verify),
+            "frozen": str(settings.frozen),
+            "timeout": str(settings.timeout),
+            "generate": options.generate,
+            "persist": str(self.persist),
+        }
+        self.claim = bytes.fromhex(hexdigest(ascii(self.terms).encode()))
+        self.silent_hits = not self.strict and settings.journal is None

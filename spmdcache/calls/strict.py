@@ -1,0 +1,201 @@
+"""Strict mode: every rank generates, and the outputs are compared."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from spmdcache import canonical
+from spmdcache.calls import log
+from spmdcache.calls.generator import call_site, frames_to_caller
+from spmdcache.calls.petsc import phase
+from spmdcache.calls.scope import Scope
+from spmdcache.calls.task import Task
+from spmdcache.collective.group import Factions, Group
+from spmdcache.collective.parcels import Parcel, attempt, dumps, loads, pack
+from spmdcache.errors import (
+    CodeMismatchError,
+    CodeMismatchWarning,
+    GenerationError,
+    UnkeyableError,
+)
+from spmdcache.keys import content_digest
+from spmdcache.settings import Settings, Strictness
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spmdcache.diagnose.dump import Mismatch
+
+# If every one of 10,000 ranks differs, a sample of them says as much as all would.
+_MOST_VARIANTS = 64
+
+
+class Output(NamedTuple):
+    """One rank's result: as generated, as callers get it, and as it is compared."""
+
+    raw: Any
+    value: Any
+    comparable: Any
+
+
+class Subject(NamedTuple):
+    """What is being compared, for the report."""
+
+    function: str
+    arguments: str
+    key: str
+    settings: Settings
+
+
+def generate_everywhere(task: Task, group: Group) -> tuple[Parcel, Mismatch | None]:
+    """Rank 0's result, and how others differ from it. Only a result without that is stored."""
+    call = task.call
+    scope = Scope(task.policy.settings, disk=group.rank == 0, fresh=True, collective=task.together)
+
+    def work() -> Output:
+        raw, value = task.generate(scope)
+        return Output(raw, value, task.comparable(value))
+
+    subject = Subject(call.generator.name, call.arguments, call.key, task.policy.settings)
+    output, mismatch = compare_ranks(group, work, subject, call, communicates=task.together)
+    if mismatch is None or task.policy.verify == "warn":
+        with phase("broadcast"):
+            parcel = group.from_root(lambda: pack(output.value, call), call)
+    if mismatch is None:
+        verdict = group.from_root(
+            lambda: pack(_settle(task, parcel, output, subject, group), call), call
+        )
+        mismatch = verdict.value
+    if mismatch is not None and task.policy.verify is True:
+        raise CodeMismatchError(*mismatch)
+    if mismatch is None:
+        _note_repair(task, output, group)
+        for save in scope.pending:
+            save()
+    return parcel, mismatch
+
+
+def compare_ranks(
+    group: Group,
+    work: Callable[[], Output],
+    subject: Subject,
+    what: object,
+    *,
+    communicates: bool = False,
+) -> tuple[Output, Mismatch | None]:
+    """Run `work` on every rank. If the outputs differ, rank 0 dumps one of each variant."""
+
+    def digested() -> tuple[Output, bytes]:
+        output = work()
+        return output, _digest(output.comparable, what)
+
+    result, error = attempt(digested)
+    with phase("compare"):
+        # After a failure the others may be stuck in the generator's own collectives, for ever.
+        patient = error is None or not communicates
+        factions = group.report(result[1] if result else b"", what, error, patient=patient)
+    assert result is not None
+    return result[0], _explain(group, factions, result[0], subject, what) if factions else None
+
+
+def object_to(mismatch: Mismatch, mode: Strictness) -> None:
+    if mode != "warn":
+        raise CodeMismatchError(*mismatch)
+    warnings.warn(CodeMismatchWarning(*mismatch), stacklevel=frames_to_caller())
+
+
+def _digest(value: object, what: object) -> bytes:
+    try:
+        return bytes.fromhex(content_digest(value))
+    except UnkeyableError as error:
+        dumps(value, what)  # the usual cause has the better message
+        raise GenerationError(f"{what}: the result cannot be compared: {error}") from error
+
+
+def _explain(
+    group: Group, factions: Factions, output: Output, subject: Subject, what: object
+) -> Mismatch:
+    from spmdcache.diagnose import environment
+    from spmdcache.diagnose.dump import Variant
+
+    sampled = factions[:_MOST_VARIANTS]
+    samples = group.to_root(
+        sampled, lambda: (_portable(output), output.comparable, environment.describe()), what
+    )
+
+    def report() -> Mismatch:
+        pairs = zip(sampled, samples, strict=True)
+        variants = [Variant(ranks, *loads(sample, what)) for ranks, sample in pairs]
+        rest = len(factions) - len(sampled)
+        note = f"{rest} more variants, on the other ranks, are not shown" if rest else ""
+        return _report(subject, group, variants, note)._replace(groups=factions)
+
+    mismatch: Mismatch = group.from_root(lambda: pack(report(), what), what).value
+    return mismatch
+
+
+def _portable(output: Output) -> Any:
+    """The raw output, unless only what `canonical=` makes of it pickles."""
+    _, error = attempt(lambda: pack(output.raw, ""))
+    return output.raw if error is None else output.value
+
+
+def _settle(
+    task: Task, parcel: Parcel, output: Output, subject: Subject, group: Group
+) -> Mismatch | None:
+    """On rank 0: store what the ranks agree on, unless an earlier run stored something else."""
+    stored = task.stored()
+    if stored is None:
+        task.log_miss()
+        task.save(parcel)
+        return None
+    if stored.payload == parcel.payload:
+        return None
+    earlier = stored.value
+    if task.generator.options.canonical is True:  # another release may have stored it
+        earlier = canonical.for_caller(earlier)
+    earlier, now = task.comparable(earlier), task.comparable(parcel.value)
+    if _digest(earlier, task.call) == _digest(now, task.call):
+        return None
+
+    from spmdcache.diagnose import environment
+    from spmdcache.diagnose.dump import Variant
+
+    variants = [
+        Variant(list(range(group.size)), output.raw, now, environment.describe()),
+        Variant([], stored.value, earlier, {}),
+    ]
+    fate = "has been removed" if task.discard() else "is read-only, and must be removed by hand"
+    return _report(subject, group, variants, f"the stored entry {fate}")
+
+
+def _report(subject: Subject, group: Group, variants: list[Any], note: str) -> Mismatch:
+    from spmdcache.diagnose.dump import report_mismatch
+
+    return report_mismatch(
+        function=subject.function,
+        arguments=subject.arguments,
+        key=subject.key,
+        site=call_site(),
+        communicator=group.description,
+        size=group.size,
+        variants=variants,
+        dump_dir=subject.settings.dump_dir,
+        note=note,
+    )
+
+
+def _note_repair(task: Task, output: Output, group: Group) -> None:
+    if group.size == 1:
+        return
+    digest, _ = attempt(lambda: _digest(output.raw, task.call))
+    if group.differ(digest or b"", task.call):
+        task.generator.repaired += 1
+        if group.rank == 0:
+            say = log.logger.warning if task.generator.repaired == 1 else log.logger.info
+            say(
+                "repaired: %s is spelled differently across ranks, with one canonical form. "
+                "`spmdcache blame SCRIPT` looks for the cause",
+                task.call,
+            )
