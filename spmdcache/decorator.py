@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, overload
 
 from spmdcache import settings
-from spmdcache.calls import nested, scope
+from spmdcache.calls import nested
 from spmdcache.calls.batch import resolve_batch
 from spmdcache.calls.context import Context, all_contexts, context_of
 from spmdcache.calls.generator import CacheInfo, Call, Generator, Lookup
 from spmdcache.calls.options import Options
 from spmdcache.calls.resolve import resolve
-from spmdcache.collective import communicators
+from spmdcache.collective import communicators, scope
 from spmdcache.settings import Strictness
 
 P = ParamSpec("P")

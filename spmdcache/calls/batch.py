@@ -11,10 +11,10 @@ from spmdcache.calls.generator import Call, call_site
 from spmdcache.calls.options import Policy
 from spmdcache.calls.petsc import phase
 from spmdcache.calls.resolve import keep, resolve, terms
-from spmdcache.calls.scope import Scope
 from spmdcache.calls.task import Origin, Task
 from spmdcache.collective.group import Group
 from spmdcache.collective.parcels import Parcel, attempt, pack
+from spmdcache.collective.scope import Scope
 from spmdcache.keys.parts import Part, hexdigest, text_part
 
 Outcome = tuple[Parcel | None, BaseException | None]

@@ -7,14 +7,14 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 from spmdcache import canonical
-from spmdcache.calls import scope, strict
+from spmdcache.calls import strict
 from spmdcache.calls.agreement import agree
 from spmdcache.calls.context import Context, context_of
 from spmdcache.calls.generator import call_site
 from spmdcache.calls.options import is_exempt
-from spmdcache.calls.scope import Scope
-from spmdcache.collective import communicators
+from spmdcache.collective import communicators, scope
 from spmdcache.collective.parcels import attempt, pack
+from spmdcache.collective.scope import Scope
 from spmdcache.keys import content_digest
 from spmdcache.keys.parts import text_part
 from spmdcache.settings import Settings, Strictness

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from spmdcache.calls.generator import Call
-from spmdcache.calls.scope import Scope
 from spmdcache.calls.task import Task
 from spmdcache.collective import communicators
+from spmdcache.collective.scope import Scope
 from spmdcache.errors import SPMDError
 
 

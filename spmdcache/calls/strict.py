@@ -10,10 +10,10 @@ from spmdcache import canonical
 from spmdcache.calls import log
 from spmdcache.calls.generator import call_site, frames_to_caller
 from spmdcache.calls.petsc import phase
-from spmdcache.calls.scope import Scope
 from spmdcache.calls.task import Task
 from spmdcache.collective.group import Factions, Group
 from spmdcache.collective.parcels import Parcel, attempt, dumps, loads, pack
+from spmdcache.collective.scope import Scope
 from spmdcache.errors import (
     CodeMismatchError,
     CodeMismatchWarning,

@@ -13,9 +13,9 @@ from spmdcache.calls import log, provenance
 from spmdcache.calls.generator import Call, call_site
 from spmdcache.calls.options import Policy
 from spmdcache.calls.petsc import phase
-from spmdcache.calls.scope import Scope
 from spmdcache.collective import world
 from spmdcache.collective.parcels import Parcel, dumps, loads
+from spmdcache.collective.scope import Scope
 from spmdcache.errors import CacheMissError, GenerationError
 from spmdcache.keys.parts import Part, combine
 from spmdcache.store import Entry, open_store
