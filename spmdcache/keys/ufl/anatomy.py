@@ -33,14 +33,9 @@ def anatomy_of(obj: Any) -> Anatomy:
     return _reader(obj.__class__)(obj)
 
 
-def is_symbolic(obj: object) -> bool:
+def is_symbolic(obj: Any) -> bool:
     """Whether `anatomy_of` knows this UFL object."""
     return _reader(obj.__class__) not in (_value, _unknown_form)
-
-
-def metadata_of(obj: Any) -> Any:
-    """The one mutable thing that a UFL object can hold, or `None`."""
-    return obj.metadata() if isinstance(obj, (classes.Integral, Measure)) else None
 
 
 @functools.cache

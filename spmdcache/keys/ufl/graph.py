@@ -14,13 +14,14 @@ from dataclasses import dataclass
 from itertools import islice, permutations
 from typing import Any, NamedTuple
 
-from ufl import classes
+from ufl import Measure, classes
 
-from spmdcache.keys.ufl.anatomy import Age, Anatomy, anatomy_of, metadata_of
+from spmdcache.keys.ufl.anatomy import Age, Anatomy, anatomy_of
 
 Numbers = tuple[int, ...]
 
 _BINDERS = (classes.IndexSum, classes.ComponentTensor)
+_WITH_METADATA = (classes.Integral, Measure)
 # Those of four indices. Beyond it, forms that name their indices differently may get two keys.
 _MAX_SYMMETRIES = 24
 
@@ -65,7 +66,7 @@ class Graph:
         ages = {anatomy.age for _, anatomy in found if anatomy.age}
         ranks = _rank_by_age(ages)
         self._nodes: dict[str, Node] = {}
-        self.metadata = [held for obj, _ in found if (held := metadata_of(obj)) is not None]
+        self.metadata = [obj.metadata() for obj, _ in found if isinstance(obj, _WITH_METADATA)]
         terms: dict[int, Term] = {}
         for obj, (label, children, age) in found:
             operands = [terms[id(child)] for child in children]
@@ -104,7 +105,7 @@ class Graph:
 
     def _leaf(self, obj: Any, label: str, indices: Numbers, extents: Iterable[int]) -> Term:
         sizes = tuple(map(int, extents))
-        digest = _digest((label, sizes))
+        digest = _digest(f"{sizes};{label}")
         if digest not in self._nodes:
             free = tuple(range(len(indices)))
             node = self._nodes[digest] = Node(digest, type(obj), obj, free, extents=sizes)
@@ -117,16 +118,17 @@ class Graph:
         self, kind: type, obj: Any, label: str, orders: list[list[Term]], rank: int | None
     ) -> Term:
         children, namings = _link(orders)
-        digest = _digest((label, rank, [(node.digest, slots) for node, slots in children]))
+        shape = [f"{node.digest}{slots}" if slots else node.digest for node, slots in children]
+        digest = _digest(f"{rank} {' '.join(shape)};{label}")
         node = self._nodes.get(digest)
         if node is None:
             bound = children[1][1] if kind in _BINDERS else ()
-            free = tuple([slot for slot in range(len(namings[0])) if slot not in bound])
+            free = namings[0] and tuple([n for n in range(len(namings[0])) if n not in bound])
             node = self._nodes[digest] = Node(digest, kind, obj, free, bound, children, rank)
             if len(namings) > 1:
                 ways = dict.fromkeys(_pick(naming, free) for naming in namings)
                 node.symmetries = [tuple(map(_pick(namings[0], free).index, way)) for way in ways]
-        return Term(node, _pick(namings[0], node.free))
+        return Term(node, node.free and _pick(namings[0], node.free))
 
 
 def _link(orders: list[list[Term]]) -> tuple[list[tuple[Node, Numbers]], list[Numbers]]:
@@ -135,6 +137,8 @@ def _link(orders: list[list[Term]]) -> tuple[list[tuple[Node, Numbers]], list[Nu
     `orders` are the equivalent orders of the operands. With symmetric operands, such as
     `w[i] * w[j]`, only their use further up can say which index is the first.
     """
+    if not any(term.indices for term in orders[0]):
+        return list(orders[0]), [()]
     children: list[tuple[Node, Numbers]] = []
     ways: list[tuple[int, Numbers]] = [(order, ()) for order in range(len(orders))]
     for position, (node, indices) in enumerate(orders[0]):
@@ -169,8 +173,8 @@ def _order(term: Term) -> tuple[str, Numbers]:
     return term.node.digest, term.indices
 
 
-def _digest(data: object) -> str:
-    return hashlib.blake2b(repr(data).encode(), digest_size=16).hexdigest()
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
 def _children_first(roots: Sequence[Any]) -> list[tuple[Any, Anatomy]]:
