@@ -1,0 +1,84 @@
+"""`compile_c`."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import shlex
+import sys
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from spmdcache.native.agreement import refuse
+from spmdcache.native.building import build
+from spmdcache.native.recipe import Recipe
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+# Without contraction, a result does not depend on which products the compiler chose to fuse.
+_FLAGS = ("-O2", "-fPIC", "-ffp-contract=off")
+# -Bsymbolic: a helper named `step` or `index` is the source's own, not libc's.
+_LINK_FLAGS = ("-shared", "-lm", *(("-Wl,-Bsymbolic",) if sys.platform == "linux" else ()))
+
+
+def compile_c(
+    source: str,
+    *,
+    comm: object = None,
+    flags: Iterable[str] = (),
+    include_dirs: StrPath | Iterable[StrPath] = (),
+    libraries: Iterable[str] = (),
+    library_dirs: StrPath | Iterable[StrPath] = (),
+    compiler: StrPath | Iterable[str] | None = None,
+) -> ctypes.CDLL:
+    """Compile C source on one rank, and load the library from memory on all. Collective.
+
+    `flags` follow the defaults `-O2 -fPIC -ffp-contract=off`, and so override them.
+    `compiler` defaults to rank 0's `$CC`, else `cc`. The result is cached until the source's
+    meaning, the command, the compiler or an included header changes.
+
+    Raises `CompileError` on all ranks if the source cannot be compiled or loaded.
+    """
+    try:
+        if not isinstance(source, str):
+            raise TypeError(
+                f"compile_c takes C source as a str, not {type(source).__name__}: "
+                "for a file, pass Path(name).read_text()"
+            )
+        recipe = make_recipe(flags, include_dirs, libraries, library_dirs, compiler)
+    except (TypeError, ValueError) as error:
+        refuse(comm, "compile_c", error)
+    return build(source, recipe, comm).cdll()
+
+
+def make_recipe(
+    flags: object,
+    include_dirs: object = (),
+    libraries: object = (),
+    library_dirs: object = (),
+    compiler: object = None,
+) -> Recipe:
+    before = [*_FLAGS, *(f"-I{folder}" for folder in _words("include_dirs", include_dirs))]
+    words = _words("flags", shlex.split(flags) if isinstance(flags, str) else flags)
+    # Libraries count only after the source, and `-x c++` only before it.
+    after: list[str] = []
+    (before if any(word.startswith("-x") for word in words) else after).extend(words)
+    for folder in map(os.path.abspath, _words("library_dirs", library_dirs)):
+        after += [f"-L{folder}", "-Xlinker", "-rpath", "-Xlinker", folder]
+    after += [f"-l{name}" for name in _words("libraries", libraries)]
+    command = () if compiler is None else _words("compiler", compiler)
+    return Recipe(command, tuple(before), (*after, *_LINK_FLAGS))
+
+
+def _words(option: str, value: object) -> tuple[str, ...]:
+    if isinstance(value, (set, frozenset)):
+        raise TypeError(f"{option} is a set, whose order differs between ranks: pass a list")
+    several = isinstance(value, Iterable) and not isinstance(value, (str, bytes))
+    words = []
+    for item in value if several else [value]:  # type: ignore[attr-defined]
+        if not isinstance(item, (str, os.PathLike)):
+            raise TypeError(f"{option} takes strings or paths, not {item!r}")
+        words.append(os.fsdecode(item))
+        if not words[-1] or "\0" in words[-1]:
+            raise ValueError(f"{option} has an item that is empty or holds a NUL: {item!r}")
+    return tuple(words)

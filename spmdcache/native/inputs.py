@@ -1,0 +1,193 @@
+"""What a build depends on besides its source and command, read without starting a process.
+
+An input is a kind and a name. Its state is a short text, which is empty if it is absent.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import platform
+import shutil
+import stat
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from spmdcache.native.recipe import INCLUDE_OPTIONS, Recipe
+
+_PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+_VARIABLES = (
+    *("COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH", "LIBRARY_PATH", "SDKROOT"),
+    *("MPICH_CC", "MPICH_CXX", "OMPI_CC", "OMPI_CXX", "I_MPI_CC", "I_MPI_CXX"),
+    *("PE_ENV", "CRAY_CPU_TARGET"),
+)
+_LAUNCHERS = ("ccache", "sccache", "distcc")
+_SAMPLE = 1 << 18
+_CLOCK_TICK_NS = 2_000_000_000  # the coarsest that file systems stamp files with
+
+_digests: dict[str, tuple[tuple[int, ...], str]] = {}
+
+
+class Input(NamedTuple):
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def is_project(self) -> bool:
+        """Whether it is the user's, as opposed to part of the toolchain."""
+        return self.kind in ("header", "file", "library")
+
+    @property
+    def is_setting(self) -> bool:
+        """Whether it only describes the place where the compiler ran."""
+        return self.kind in ("variable", "platform")
+
+
+States = Mapping[Input, str]
+
+
+class Survey:
+    """The present state of the inputs of builds with one recipe. Each is read once."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        variables = (os.environ.get(name) for name in _PATH_VARIABLES)
+        from_variables = [each for text in variables if text for each in text.split(os.pathsep)]
+        self._include_dirs = [
+            os.path.abspath(folder)
+            for folder in (*recipe.values(*INCLUDE_OPTIONS), *from_variables)
+        ]
+        self._listings: dict[str, frozenset[str] | None] = {}
+        self._states: dict[Input, str] = {}
+
+    def states(self, inputs: Iterable[Input]) -> dict[Input, str]:
+        states = {}
+        for each in inputs:
+            if each not in self._states:
+                self._states[each] = self._read(*each)
+            states[each] = self._states[each]
+        return states
+
+    def of_command(self, programs: Iterable[str]) -> Iterator[Input]:
+        """The inputs that the command names, or that stand behind it."""
+        recipe = self._recipe
+        yield Input("platform", "libc")
+        yield from (Input("variable", name) for name in _VARIABLES)
+        for word in (*recipe.compiler, *recipe.linker[:1], *programs):
+            if find_program(word):
+                yield Input("compiler", word)
+        if recipe.values("-L"):
+            yield from (Input("library", name) for name in recipe.values("-l"))
+        for word in recipe.words:
+            for piece in word.split(",") if word.startswith("-Wl,") else [word]:
+                path = piece.rpartition("=")[2] if piece.startswith("-") else piece.lstrip("@")
+                if os.path.isfile(path):
+                    yield Input("file", path)
+
+    def of_header(self, path: str, system_dirs: Iterable[str]) -> Iterator[Input]:
+        """The inputs that stand for a header which the compiler read.
+
+        The user's headers go by their names under the include folders, so the project can
+        move. A system header's name is looked for there too, since one could come to hide it.
+        """
+        own = _names_under(self._include_dirs, path)
+        system = [] if own else _names_under(system_dirs, os.path.normpath(path))
+        yield from (Input("header", name) for name in own or system)
+        if not own:
+            yield Input("system header" if system else "file", path)
+
+    def _read(self, kind: str, name: str) -> str:
+        match kind:
+            case "header":
+                return _found(self._header(folder, name) for folder in self._include_dirs)
+            case "library":
+                return _found(_library(folder, name) for folder in self._recipe.values("-L"))
+            case "compiler":
+                return identify(name)
+            case "variable":
+                return os.environ.get(name, "")
+            case "platform":
+                return " ".join(platform.libc_ver())
+            case _:
+                return _digest(name)
+
+    def _header(self, folder: str, name: str) -> str:
+        # One listing spares a failed look-up, on a slow file system, for each system header.
+        if folder not in self._listings:
+            try:
+                self._listings[folder] = frozenset(map(str.lower, [*os.listdir(folder), ".", ".."]))
+            except OSError:
+                self._listings[folder] = None
+        listing = self._listings[folder]
+        if listing is not None and name.partition("/")[0].lower() not in listing:
+            return ""
+        return _digest(os.path.join(folder, name))
+
+
+def _names_under(folders: Iterable[str], path: str) -> list[str]:
+    prefixes = (os.path.join(folder, "") for folder in folders)
+    return [path.removeprefix(each).lstrip("/") for each in prefixes if path.startswith(each)]
+
+
+def _found(states: Iterable[str]) -> str:
+    """One state for a search through several folders."""
+    return " ".join(f"{place}:{state}" for place, state in enumerate(states) if state)
+
+
+def _library(folder: str, name: str) -> str:
+    """An archive is copied into the result. Of a shared library, only the name is."""
+    if name.startswith(":"):
+        return _digest(os.path.join(folder, name[1:]))
+    stem = os.path.join(folder, f"lib{name}")
+    shared = [os.path.realpath(stem + suffix) for suffix in (".so", ".dylib")]
+    return _digest(stem + ".a") + "".join(map(os.path.basename, filter(os.path.exists, shared)))
+
+
+def find_program(word: str) -> str | None:
+    """The file that `word` runs, looking through a compiler cache that poses as it."""
+    found = shutil.which(word)
+    name = os.path.basename(word)
+    if found and name not in _LAUNCHERS and _is_launcher(found):
+        others = (shutil.which(name, path=folder) for folder in os.get_exec_path())
+        return next((other for other in others if other and not _is_launcher(other)), None)
+    return found
+
+
+def _is_launcher(path: str) -> bool:
+    return os.path.basename(os.path.realpath(path)) in _LAUNCHERS
+
+
+def identify(program: str) -> str:
+    """A digest of the program that this word runs, wherever it is; empty if there is none."""
+    path = find_program(program)
+    return _digest(path, sampled=True) if path else ""
+
+
+def _digest(path: str, *, sampled: bool = False) -> str:
+    with contextlib.suppress(OSError):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode):
+            stamp = (sampled, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            known, digest = _digests.get(path, ((), ""))
+            if known != stamp:
+                # A file this young can be written again without its stamp changing.
+                settled = time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS
+                digest = _hash_file(path, status.st_size, sampled)
+                _digests[path] = (stamp if settled else (), digest)
+            return digest
+    return ""
+
+
+def _hash_file(path: str, size: int, sampled: bool) -> str:
+    with open(path, "rb") as file:
+        if sampled and size > 2 * _SAMPLE:
+            # A compiler can be 100 MB. Its two ends hold the build id and the section table.
+            head = file.read(_SAMPLE)
+            file.seek(-_SAMPLE, os.SEEK_END)
+            return hashlib.sha256(b"%d:%b%b" % (size, head, file.read())).hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

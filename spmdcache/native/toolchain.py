@@ -1,0 +1,187 @@
+"""Running the compiler, and learning what it read."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from spmdcache.errors import CompileError
+from spmdcache.native.inputs import States, Survey, identify
+from spmdcache.native.recipe import Recipe
+from spmdcache.native.spelling import encode, text_digest
+
+log = logging.getLogger("spmdcache")
+
+_OUTPUT_LINES = 60
+
+
+class Built(NamedTuple):
+    """`settled` is false if an input changed while the compiler ran."""
+
+    data: bytes
+    states: States
+    settled: bool = True
+
+
+class _Installation(NamedTuple):
+    programs: list[str]
+    include_dirs: list[str]
+
+
+class _Failure(Exception):
+    """The message is the reason; `output` is the command and what it printed."""
+
+    def __init__(self, reason: str, output: str = "") -> None:
+        super().__init__(reason)
+        self.output = output
+
+
+_installations: dict[object, _Installation] = {}
+
+
+def resolve(recipe: Recipe) -> Recipe:
+    """The recipe with its compiler chosen and split into words."""
+    compiler = recipe.compiler or (os.environ.get("CC", "").strip() or "cc",)
+    if len(compiler) == 1 and not os.path.isfile(compiler[0]):
+        with contextlib.suppress(ValueError):  # it then fails as the name of a program
+            compiler = tuple(shlex.split(compiler[0])) or compiler
+    return recipe._replace(compiler=compiler)
+
+
+def compile_library(source: str, recipe: Recipe, name: str, dump_dir: Path) -> Built:
+    """Run a resolved recipe. Any failure is a `CompileError`."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="spmdcache-", ignore_cleanup_errors=True) as folder:
+            file = Path(os.path.abspath(folder), "kernel" + recipe.suffix)
+            file.write_bytes(encode(source))
+            return _compile(file, recipe.with_include_dirs(os.path.abspath))
+    except _Failure as failure:
+        raise CompileError(_report(name, failure, file, source, dump_dir)) from None
+    except OSError as error:
+        raise CompileError(
+            f"{name} cannot use its temporary folder ({error}): set TMPDIR to one with room"
+        ) from None
+
+
+def _compile(file: Path, recipe: Recipe) -> Built:
+    library, rule, unlinked = (str(file.with_suffix(suffix)) for suffix in (".so", ".d", ".o"))
+    front = [*recipe.compiler, *recipe.flags, "-MD", "-MF", rule]
+    started = time.time_ns()
+    if recipe.linker:
+        _run([*front, "-c", "-o", unlinked, str(file)])
+        _run([*recipe.linker, "-o", library, unlinked, *recipe.link_flags])
+    else:
+        _run([*front, "-o", library, str(file), *recipe.link_flags])
+    if not os.path.exists(library):
+        raise _Failure(f"{shlex.join(recipe.compiler)} succeeded but wrote no library")
+
+    installation = _installation(recipe)
+    survey = Survey(recipe)
+    inputs = set(survey.of_command(installation.programs))
+    listed = _prerequisites(rule)
+    headers = [path for path in listed if path != str(file)]
+    for path in headers:
+        inputs.update(survey.of_header(path, installation.include_dirs))
+    states = survey.states(sorted(inputs))
+    # A compiler that does not list what it read leaves us unable to tell when to rebuild.
+    known = str(file) in listed or b"include" not in file.read_bytes()
+    settled = known and not any(_changed_since(path, started) for path in headers)
+    return Built(Path(library).read_bytes(), states, settled)
+
+
+def _run(command: Sequence[str], environment: dict[str, str] | None = None) -> str:
+    log.debug("running %s", shlex.join(command))
+    try:
+        done = subprocess.run(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+    except OSError as error:
+        raise _Failure(
+            f"cannot run the compiler {command[0]!r} ({error.strerror}): "
+            "install it, or name another with CC or compiler="
+        ) from None
+    output = os.fsdecode(done.stdout)
+    if done.returncode:
+        reason = f"{command[0]} ended with status {done.returncode}"
+        raise _Failure(reason, f"$ {shlex.join(command)}\n{output}")
+    if output:
+        log.debug("%s", output)
+    return output
+
+
+def _installation(recipe: Recipe) -> _Installation:
+    """What stands behind the command, which may be a wrapper such as `mpicc`."""
+    key = (recipe.compiler, recipe.suffix, *map(identify, recipe.compiler), *os.environ.items())
+    if key not in _installations:
+        language = "c" if recipe.suffix == ".c" else "c++"
+        command = [*recipe.compiler, "-E", "-v", "-x", language, os.devnull]
+        try:
+            output = _run(command, os.environ | {"LC_ALL": "C"})
+        except _Failure:
+            output = ""  # its headers then count as the user's files, which is only stricter
+        programs = re.findall(r'^(?:COLLECT_GCC=(.+)| "?([^"\n]+?)"? -(?:E|cc1) )', output, re.M)
+        search = output.partition("search starts here:")[2].partition("End of search list")[0]
+        folders = [os.path.normpath(line) for line in re.findall(r"^ (/.*)", search, re.M)]
+        _installations[key] = _Installation(
+            ["".join(groups) for groups in programs],
+            sorted({*folders, *map(os.path.realpath, folders)}),
+        )
+    return _installations[key]
+
+
+def _prerequisites(rule: str) -> list[str]:
+    """The files in the first rule of a makefile."""
+    try:
+        text = os.fsdecode(Path(rule).read_bytes())
+    except FileNotFoundError:
+        return []
+    line = text.replace("\\\n", " ").partition("\n")[0].partition(": ")[2]
+    words = re.findall(r"(?:\\[ \t]|[^ \t])+", line)
+    return [re.sub(r"\\([ \t#:])", r"\1", word).replace("$$", "$") for word in words]
+
+
+def _changed_since(path: str, moment: int) -> bool:
+    try:
+        # A stamp in the future is another machine's clock, not an edit.
+        return moment <= os.stat(path).st_ctime_ns <= time.time_ns()
+    except OSError:
+        return True
+
+
+def _report(name: str, failure: _Failure, file: Path, source: str, dump_dir: Path) -> str:
+    lines = [f"{name} failed: {failure}"]
+    if failure.output:
+        saved = _save(source, file.suffix, dump_dir)
+        output = failure.output.replace(str(file), str(saved or file.name))
+        lines += [f"  {line}" for line in output.splitlines()]
+        if len(lines) > _OUTPUT_LINES:
+            lines[_OUTPUT_LINES:] = [f"  ... and {len(lines) - _OUTPUT_LINES} more lines"]
+        lines.append(f"  source: {saved or f'could not be saved in {dump_dir}'}")
+    return "\n".join(lines)
+
+
+def _save(source: str, suffix: str, dump_dir: Path) -> Path | None:
+    stem = f"compile-error-{text_digest(source)[:12]}"
+    with contextlib.suppress(OSError):
+        dump_dir.mkdir(parents=True, exist_ok=True)
+        path = dump_dir.absolute() / (stem + suffix)
+        path.write_bytes(encode(source))
+        return path
+    with contextlib.suppress(OSError):
+        with tempfile.NamedTemporaryFile(prefix=f"{stem}-", suffix=suffix, delete=False) as file:
+            file.write(encode(source))
+        return Path(file.name)
+    return None
