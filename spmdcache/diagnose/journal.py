@@ -127,16 +127,17 @@ def open_journal(folder: Path, rank: int, size: int) -> Journal:
 def record(label: str, value: object) -> None:
     """Put this rank's number or array in the run's journal, if there is one.
 
-    It does not communicate, so ranks may record different things.
+    It does not communicate, so ranks may record different things. Inside a generator it
+    does nothing.
     """
     folder = settings.overrides.get("journal") or _agreed_folder or settings.current().journal
     if folder is None:
         return
-    journal = _journals.get(folder)
-    if journal is None:
-        from spmdcache.collective import world
+    from spmdcache.collective import scope, world
 
-        journal = open_journal(folder, *world())
+    if scope.current() is not None:  # a warm run would not be in this generator
+        return
+    journal = _journals.get(folder) or open_journal(folder, *world())
     caller = sys._getframe(1)
     journal.value(str(label), value, f"{caller.f_code.co_filename}:{caller.f_lineno}")
 
@@ -160,9 +161,10 @@ def _environment() -> dict[str, str]:
 
 
 def _encode(label: str, value: object) -> tuple[dict[str, object], bytes | None]:
+    kind: Any
     for kind in (int, float, complex):
         if isinstance(value, kind):
-            return {"number": repr(kind(value))}, None  # type: ignore[call-overload]
+            return {"number": repr(kind(value))}, None
     import numpy
 
     try:

@@ -1,0 +1,134 @@
+"""`spmdcache blame`: the lines whose iteration of a set changes a script's generated code."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import linecache
+import tempfile
+from collections.abc import Iterator
+
+from spmdcache.cli import rerun
+from spmdcache.diagnose.blame.orders import Line
+from spmdcache.diagnose.blame.outputs import Change
+from spmdcache.diagnose.blame.search import Cause, Search, Verdict
+from spmdcache.diagnose.trials.samples import classify
+from spmdcache.diagnose.wording import as_json, clip, counted
+from spmdcache.keys import changed_parts
+
+FORMAT = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    rerun.add_arguments(parser)
+    parser.epilog = (
+        "Exit 0: the output is stable; 1: it is not, whether or not a line was found; "
+        "2: bad usage, the script failed, or no cached call was made."
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    script, seeds = rerun.script_of(arguments), rerun.seeds_of(arguments)
+    with (
+        rerun.runner_for(script, arguments) as runner,
+        tempfile.TemporaryDirectory(prefix="spmdcache-") as scratch,
+    ):
+        verdict = Search(runner, seeds, scratch).verdict()
+    if arguments.json:
+        rerun.say(as_json(_as_data(verdict, seeds, runner.count)))
+    else:
+        rerun.say("\n".join(_in_words(verdict, len(seeds), runner.count)))
+    return int(bool(verdict.causes or verdict.unexplained))
+
+
+def _in_words(verdict: Verdict, seeds: int, runs: int) -> Iterator[str]:
+    for cause in verdict.causes:
+        yield from _cause_in_words(cause)
+    tried = f"({counted(verdict.lines_tried, 'line')} tried, in {runs} runs)"
+    if verdict.causes:
+        lines = counted(len(verdict.causes), "line")
+        yield f"the order of a set reaches the output at {lines} {tried}"
+        yield "fix: iterate sorted(...) there, by a key without ties, or collect in a dict"
+    else:
+        yield f"none found in Python source: no set iteration changes the generated code {tried}"
+    if verdict.unexplained:
+        yield f"with every set sorted, this still differs: {_in_a_phrase(verdict.unexplained)}"
+        yield (
+            "look for hash(), id(), a default repr, the time, random numbers, a folder's listing,"
+            " or an unordered container in compiled code"
+        )
+    elif verdict.causes:
+        yield f"with just those sorted, {seeds} seeds give the same output"
+    else:
+        yield f"{seeds} seeds give the same output"
+
+
+def _cause_in_words(cause: Cause) -> Iterator[str]:
+    yield _place(cause.line)
+    yield f"    {_source(cause.line)}"
+    if cause.change:
+        yield f"  changes {_in_a_phrase(cause.change)}"
+    if cause.failure:
+        yield f"  in another order the script fails: {cause.failure}"
+    yield "  call stack (most recent call last):"
+    for line, repeats in itertools.groupby(cause.stack):
+        count = len(list(repeats))
+        yield f"    {_place(line)}" + (f" ({count} times)" if count > 1 else "")
+    yield ""
+
+
+def _place(line: Line) -> str:
+    return f"{line.file}:{line.number} in {line.function}"
+
+
+def _source(line: Line) -> str:
+    return clip(linecache.getline(line.file, line.number).strip(), 200) or "(no source file)"
+
+
+def _effect(change: Change) -> dict[str, str | None]:
+    """In the words of `check`'s findings."""
+    before, after = change
+    if before is None or after is None:
+        return {"call": None, "what": "calls", "kind": "call-order", "evidence": ""}
+    call = f"{before.function}({before.arguments})"
+    if before.key != after.key:
+        evidence = "; ".join(changed_parts(before.parts, after.parts))
+        return {"call": call, "what": "key", "kind": "key", "evidence": evidence}
+    assert before.raw and after.raw and before.code and after.code
+    difference = classify(before.raw, after.raw)
+    what = "raw" if before.code.digest == after.code.digest else "code"
+    return {"call": call, "what": what, "kind": difference.kind, "evidence": difference.evidence}
+
+
+def _in_a_phrase(change: Change) -> str:
+    effect = _effect(change)
+    return {
+        "calls": "the order or number of cached calls",
+        "key": "the key of {call}: {evidence}",
+        "code": "the code of {call}: {kind} ({evidence})",
+        "raw": "the raw output of {call}, which canonicalization repairs: {kind} ({evidence})",
+    }[str(effect["what"])].format_map(effect)
+
+
+def _as_data(verdict: Verdict, seeds: list[int], runs: int) -> dict[str, object]:
+    return {
+        "format": FORMAT,
+        "causes": [
+            {
+                **_line_as_data(cause.line),
+                "stack": [_line_as_data(line) for line in cause.stack],
+                "effect": _effect(cause.change) if cause.change else None,
+                "failure": cause.failure or None,
+            }
+            for cause in verdict.causes
+        ],
+        "unexplained": _effect(verdict.unexplained) if verdict.unexplained else None,
+        "lines_tried": verdict.lines_tried,
+        "seeds": seeds,
+        "runs": runs,
+    }
+
+
+def _line_as_data(line: Line) -> dict[str, object]:
+    place = {"file": line.file, "line": line.number, "function": line.function}
+    return {**place, "source": _source(line)}

@@ -1,0 +1,112 @@
+"""What `check` and `blame` share: their options, a runner with progress, commands to copy."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterable, Iterator
+
+from spmdcache.diagnose.trials.runner import DEFAULT_TIMEOUT, Runner, Script, checked_seeds
+from spmdcache.errors import SPMDError
+
+DEFAULT_SEEDS = 8
+_OUR_OPTIONS = ("--json", "--raw", "--seeds")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTION ...] SCRIPT [ARGUMENT ...]"
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument(
+        "--seeds", metavar="N", type=int, help=f"use seeds 1 to N (default {DEFAULT_SEEDS})"
+    )
+    which.add_argument(
+        "--seed", metavar="S", type=int, action="append", help="use seed S; give two or more"
+    )
+    parser.add_argument(
+        "-j", "--jobs", metavar="N", type=int, help="runs at a time (default: one for each core)"
+    )
+    parser.add_argument(
+        "--timeout",
+        metavar="SECONDS",
+        type=float,
+        default=DEFAULT_TIMEOUT,
+        help="after which a run has hung (default %(default)g; 0: never)",
+    )
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    parser.add_argument(
+        "-m", dest="module", action="store_true", help="SCRIPT names a module, as in python -m"
+    )
+    parser.add_argument(
+        "words",
+        nargs=argparse.REMAINDER,
+        metavar="SCRIPT [ARGUMENT ...]",
+        help="the script; all that follows is passed to it",
+    )
+
+
+def seeds_of(arguments: argparse.Namespace) -> list[int]:
+    count = DEFAULT_SEEDS if arguments.seeds is None else arguments.seeds
+    try:
+        return checked_seeds(arguments.seed or count)
+    except ValueError as error:
+        raise SPMDError(error) from None
+
+
+def script_of(arguments: argparse.Namespace) -> Script:
+    words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not words:
+        raise SPMDError("name the script to run")
+    if not arguments.module:
+        os.stat(words[0])
+    for option in _OUR_OPTIONS:
+        if option in words[1:]:
+            print(f"note: {option} comes after {words[0]}, so it is the script's", file=sys.stderr)
+    return Script(words[0], tuple(words[1:]), arguments.module)
+
+
+@contextlib.contextmanager
+def runner_for(script: Script, arguments: argparse.Namespace) -> Iterator[Runner]:
+    if arguments.jobs is not None and arguments.jobs < 1:
+        raise SPMDError(f"--jobs {arguments.jobs} is not valid: use 1 or more")
+    if not arguments.timeout >= 0:
+        raise SPMDError(f"--timeout {arguments.timeout} is not valid: use seconds, or 0")
+    progress = _Progress()
+    try:
+        yield Runner(script, jobs=arguments.jobs, timeout=arguments.timeout, progress=progress)
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    finally:
+        progress.show("")
+
+
+def command(name: str, script: Script, seeds: Iterable[int] = (), *, raw: bool = False) -> str:
+    words = ["spmdcache", name, *["--raw"] * raw]
+    for seed in seeds:
+        words += ["--seed", str(seed)]
+    return shlex.join([*words, *["-m"] * script.is_module, script.path, *script.arguments])
+
+
+def say(text: str) -> None:
+    """Print, whatever the terminal can encode."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.rstrip("\n").encode(encoding, errors="backslashreplace").decode(encoding))
+
+
+class _Progress:
+    """One line on a terminal, rewritten in place; nothing in a file or a pipe."""
+
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._shown = ""
+
+    def __call__(self, done: int, total: int) -> None:
+        self.show(f"{done} of {total} runs done, {time.monotonic() - self._started:.0f} s")
+
+    def show(self, text: str) -> None:
+        if text != self._shown and sys.stderr.isatty():
+            self._shown = text
+            print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)

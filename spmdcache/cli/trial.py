@@ -1,0 +1,32 @@
+"""The main program of a trial's process. `spmdcache.diagnose.trials.runner` starts it."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from pathlib import Path
+
+from spmdcache.cli.script import run_module, run_script
+from spmdcache.diagnose.trials import heap
+from spmdcache.diagnose.trials.recorder import Recorder
+from spmdcache.diagnose.trials.runner import Call
+from spmdcache.integrations.hosts import install_on_import
+
+
+def main(folder: str, search_path: list[str]) -> None:
+    program, trial = pickle.loads(Path(folder, "request").read_bytes())
+    recorder = Recorder(Path(folder, "events"))
+    recorder.install()
+    install_on_import()
+    if trial.orders is not None:
+        from spmdcache.diagnose.blame.orders import impose
+
+        impose(trial.orders, recorder.emit)
+    heap.scatter(trial.seed)
+    sys.path[:] = search_path
+    if isinstance(program, Call):
+        from spmdcache.diagnose.trials.shipping import perform
+
+        perform(program, recorder)
+    else:
+        sys.exit((run_module if program.is_module else run_script)(program.path, program.arguments))

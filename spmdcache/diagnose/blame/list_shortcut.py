@@ -1,0 +1,100 @@
+"""Since Python 3.13, a list that is filled from a set reads the set's table directly.
+
+That goes round `set.__iter__` in `list(s)`, `sorted(s)`, `x.extend(s)`, `x += s`, `[*s]` and
+`repr(s)`. So the program's modules are rewritten in memory, as they are compiled, to pass an
+instance of a subclass in those places: the shortcut is only for `set` and `frozenset`.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import hashlib
+import marshal
+import os
+from collections.abc import Callable, Iterable, Iterator
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from spmdcache.diagnose.blame.builtin_types import replace
+
+_DETOUR = "__spmdcache_detour__"
+_CONSUMERS = ("list", "sorted", "extend")
+
+_natural_compile: Callable[..., Any] = compile
+
+
+class _Detour(frozenset[Any]):
+    """Equal to a set, and iterates that very set."""
+
+    original: Iterable[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.original)
+
+
+def close(scratch: str, is_program: Callable[[str], bool]) -> None:
+    """Rewrite the files that `is_program` accepts; trials share the result in `scratch`."""
+    natural_get_code = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        if not is_program(loader.path):
+            return natural_get_code(loader, name)
+        return _compiled(loader.get_data(loader.path), loader.path, Path(scratch))
+
+    def compile_script(source: Any, filename: Any, mode: str, *more: Any, **options: Any) -> Any:
+        code = _natural_compile(source, filename, mode, *more, **options)
+        plain = isinstance(source, (str, bytes)) and isinstance(code, CodeType) and mode == "exec"
+        if plain and is_program(code.co_filename) and os.path.isfile(code.co_filename):
+            return _compiled(source, code.co_filename, Path(scratch))
+        return code
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
+    builtins.compile = compile_script
+    setattr(builtins, _DETOUR, _detour)
+    for cls in (set, frozenset):
+        replace(cls, "__repr__", _shown)
+
+
+def _detour(value: Any) -> Any:
+    if type(value) not in (set, frozenset):
+        return value
+    detour = _Detour(value)
+    detour.original = value
+    return detour
+
+
+def _shown(elements: Any) -> str:
+    items = ", ".join(map(repr, elements))
+    if type(elements) is set and items:
+        return f"{{{items}}}"
+    return f"{type(elements).__name__}({f'{{{items}}}' if items else ''})"
+
+
+def _compiled(source: str | bytes, file: str, scratch: Path) -> CodeType:
+    kept = scratch / hashlib.sha256(ascii((file, source)).encode()).hexdigest()
+    if not kept.exists():
+        tree = _natural_compile(source, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+        for node in list(ast.walk(tree)):
+            _rewrite(node)
+        partial = kept.with_suffix(f".{os.getpid()}")
+        partial.write_bytes(marshal.dumps(_natural_compile(tree, file, "exec", dont_inherit=True)))
+        partial.replace(kept)
+    code: CodeType = marshal.loads(kept.read_bytes())
+    return code
+
+
+def _rewrite(node: ast.AST) -> None:
+    match node:
+        case ast.Starred(ctx=ast.Load()) | ast.AugAssign(op=ast.Add()):
+            node.value = _with_detour(node.value)
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=[first]):
+            if name in _CONSUMERS and not isinstance(first, ast.Starred):
+                node.args = [_with_detour(first)]
+
+
+def _with_detour(value: ast.expr) -> ast.expr:
+    function = ast.copy_location(ast.Name(_DETOUR, ast.Load()), value)
+    return ast.copy_location(ast.Call(function, [value], []), value)

@@ -1,0 +1,49 @@
+"""Shuffles the free memory of this process, so that new objects get addresses set by a seed."""
+
+from __future__ import annotations
+
+import functools
+import random
+import sys
+from collections.abc import Callable
+
+_POOL = 16 << 10  # CPython cuts small objects of one size out of pools this large
+_SIZES = range(48, 513, 16)
+_BLOCKS = 600  # of each size: half are freed at once, and the rest a few at each import
+_FREED_PER_IMPORT = 2
+
+
+class _Scatterer:
+    """Holds the blocks. As a finder that finds nothing, it is told of each import."""
+
+    def __init__(self, seed: int) -> None:
+        self._random = random.Random(seed)
+        self._kept: list[object] = []
+        self._large = [bytes(self._random.randrange(600, 6000)) for _ in range(200)]
+        self._random.shuffle(self._large)
+        del self._large[100:]
+        makers: list[Callable[[], object]] = [object, functools.partial(complex, 1, 1)]
+        makers += [functools.partial(bytes, size - sys.getsizeof(b"")) for size in _SIZES]
+        self._reserves = [self._reserve(make) for make in makers]
+
+    def _reserve(self, make: Callable[[], object]) -> list[object]:
+        # The holes that start-up left depend on the variables' lengths: fill them first.
+        size = sys.getsizeof(make())
+        self._kept += [make() for _ in range(4 * _POOL // size)]
+        for _ in range(_POOL // size):
+            if id(self._kept[-1]) % _POOL + 2 * size > _POOL:
+                break
+            self._kept.append(make())
+        blocks = [make() for _ in range(_BLOCKS + self._random.randrange(_POOL // size))]
+        self._random.shuffle(blocks)
+        del blocks[_BLOCKS // 2 :]
+        return blocks
+
+    def find_spec(self, *_: object) -> None:
+        # Imports use up the holes, and objects in fresh memory would lie in the order made.
+        for blocks in self._reserves:
+            del blocks[-_FREED_PER_IMPORT:]
+
+
+def scatter(seed: int) -> None:
+    sys.meta_path.insert(0, _Scatterer(seed))

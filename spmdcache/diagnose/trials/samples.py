@@ -1,0 +1,71 @@
+"""A generated result, in a form that a process without the script's classes can compare."""
+
+from __future__ import annotations
+
+import dataclasses
+import pickle
+from typing import NamedTuple
+
+from spmdcache.canonical import is_loopy
+from spmdcache.diagnose.classify import compare, severity
+from spmdcache.diagnose.difference import Difference, Kind
+from spmdcache.diagnose.render import as_text
+from spmdcache.diagnose.structure import brief, descend, is_array, members
+from spmdcache.keys import content_digest
+
+_MAX_PIECES = 10_000
+
+
+class Sample(NamedTuple):
+    digest: str
+    text: str
+    pieces: bytes  # a pickled list of (path, source, kernel, array or number)
+
+
+def sample(value: object) -> Sample:
+    text = as_text(value)[0]
+    try:
+        pieces = pickle.dumps(_pieces(value))
+    except Exception:  # the text still tells the kind, if less exactly
+        pieces = pickle.dumps([("", text)])
+    return Sample(content_digest(value), text, pieces)
+
+
+def classify(a: Sample, b: Sample) -> Difference:
+    """How two samples with different digests differ."""
+    try:
+        left, right = pickle.loads(a.pieces), pickle.loads(b.pieces)
+    except Exception:  # a kernel that refers to the script's own classes
+        left = right = []
+    found = []
+    if [path for path, _ in left] == [path for path, _ in right]:
+        pairs = zip(left, right, strict=True)
+        found = [_within(path, compare(x, y)) for (path, x), (_, y) in pairs]
+    worst = max(found, key=severity, default=None)
+    if worst is None or worst.kind is Kind.IDENTICAL:
+        worst = compare(a.text, b.text)
+    if worst.kind is Kind.IDENTICAL:
+        return Difference(Kind.DIFFERENT, "in a part that cannot be shown as text")
+    return worst
+
+
+def _within(path: str, difference: Difference) -> Difference:
+    if not path:
+        return difference
+    return dataclasses.replace(difference, evidence=f"in result{path}: {difference.evidence}")
+
+
+def _pieces(root: object) -> list[tuple[str, object]]:
+    pieces: list[tuple[str, object]] = []
+    pending = [("", root)]
+    for _ in range(_MAX_PIECES):
+        if not pending:
+            return pieces
+        path, value = pending.pop()
+        if (held := members(value)) is not None:
+            pending += [(descend(path, step), item) for step, item in reversed(held)]
+        elif type(value) in (str, bytes, float, complex) or is_loopy(value) or is_array(value):
+            pieces.append((path, value))
+        else:
+            pieces.append((path, brief(value)))
+    raise ValueError("too large, or cyclic")
