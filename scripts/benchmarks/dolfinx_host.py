@@ -1,0 +1,109 @@
+"""DOLFINx under `spmdcache run` beside DOLFINx alone. Run it in DOLFINx's environment.
+
+    python scripts/benchmarks/dolfinx_host.py [--ranks N] [--rounds N] [--json]
+
+Cold and warm are whole runs, imports and compilers included, of Poisson (three forms and an
+expression) and of hyperelasticity (two large forms). Times are rank 0's CPU seconds with its
+children's: the median of rounds that alternate between the two sides.
+"""
+
+import argparse
+import collections
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+SIDES = {"dolfinx": [], "spmdcache": ["-m", "spmdcache", "run"]}
+RUNS = ["cold poisson", "warm poisson", "cold hyperelasticity", "warm hyperelasticity", "loops"]
+CALLS = 1000
+
+
+def poisson(ufl, fem, domain):
+    V = fem.functionspace(domain, ("P", 2))
+    u, v, f = ufl.TrialFunction(V), ufl.TestFunction(V), fem.Function(V)
+    x = ufl.SpatialCoordinate(domain)
+    f.interpolate(fem.Expression(ufl.sin(x[0]) * x[1], V.element.interpolation_points))
+    fem.assemble_matrix(fem.form(ufl.inner(ufl.grad(u), ufl.grad(v)) * ufl.dx))
+    fem.assemble_vector(fem.form(f * v * ufl.dx + v * ufl.ds))
+    fem.assemble_scalar(fem.form(f**2 * ufl.dx))
+
+
+def hyperelasticity(ufl, fem, domain):
+    u = fem.Function(fem.functionspace(domain, ("P", 2, (3,))))
+    F = ufl.Identity(3) + ufl.grad(u)
+    volume = ufl.ln(ufl.det(F))
+    energy = fem.Constant(domain, 2.0) * (ufl.tr(F.T * F) - 3 - 2 * volume) + volume**2
+    residual = ufl.derivative(energy * ufl.dx(degree=4), u)
+    fem.assemble_vector(fem.form(residual))
+    fem.assemble_matrix(fem.form(ufl.derivative(residual, u)))
+
+
+def loops(ufl, fem, domain):
+    f, c = fem.Function(fem.functionspace(domain, ("P", 1))), fem.Constant(domain, 2.0)
+    form = c * f * f * ufl.dx
+    seconds = {}
+    for name, make in {"one form": lambda: form, "new forms": lambda: c * f * f * ufl.dx}.items():
+        fem.form(make())
+        start = time.process_time()
+        for _ in range(CALLS):
+            fem.assemble_scalar(fem.form(make()))
+        seconds[f"{CALLS} assemblies, {name}"] = time.process_time() - start
+    return seconds
+
+
+def work(run):
+    import ufl
+    from dolfinx import fem, mesh
+    from mpi4py import MPI
+
+    program = {each.__name__: each for each in (poisson, hyperelasticity, loops)}[run.split()[-1]]
+    seconds = program(ufl, fem, mesh.create_unit_cube(MPI.COMM_WORLD, 2, 2, 2))
+    if MPI.COMM_WORLD.rank == 0:
+        used = os.times()
+        whole = time.process_time() + used.children_user + used.children_system
+        print(json.dumps(seconds or {run: whole}))
+
+
+def measure(ranks, rounds):
+    samples = collections.defaultdict(lambda: collections.defaultdict(list))
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            env = os.environ | {"XDG_CACHE_HOME": folder, "SPMD_CACHE_DIR": f"{folder}/spmdcache"}
+            for run in RUNS:
+                for side, words in SIDES.items():
+                    command = ["mpiexec", "-n", str(ranks), sys.executable, *words, __file__]
+                    output = subprocess.check_output([*command, "work", run], env=env)
+                    for name, seconds in json.loads(output).items():
+                        samples[name][side].append(seconds)
+    rows = {}
+    for name, sides in samples.items():
+        row = rows[name] = {side: statistics.median(sides[side]) for side in SIDES}
+        row["ratio"] = row["spmdcache"] / row["dolfinx"]
+        row["target"] = 1.1 if name.startswith("cold") else 1.0
+    return rows
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--ranks", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    rows = measure(options.ranks, options.rounds)
+    if options.json:
+        print(json.dumps(rows, indent=2))
+        return
+    print(" " * 30 + "".join(f"{title:>10}" for title in (*SIDES, "ratio", "target")))
+    for name, row in rows.items():
+        print(f"{name:30}" + "".join(f"{value:10.2f}" for value in row.values()))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["work"]:
+        work(sys.argv[2])
+    else:
+        main()

@@ -1,0 +1,126 @@
+"""What stands in for `dolfinx.jit.ffcx_jit`.
+
+DOLFINx lets the ranks of a communicator compile different forms, and its every call is
+collective. So each call here starts by comparing keys, hits too, and ranks that differ go on
+in groups: a rank that hit by itself would otherwise leave one that missed waiting.
+"""
+
+from __future__ import annotations
+
+import logging
+from types import ModuleType
+from typing import Any
+
+import dolfinx.jit
+import ffcx
+import numpy as np
+import ufl
+
+from spmdcache.calls import Named, Options, collectives
+from spmdcache.decorator import wrap
+from spmdcache.diagnose.ranks import spans
+from spmdcache.integrations.dolfinx.generate import IDENTITY, Generated, generate
+from spmdcache.integrations.dolfinx.module import Extras, extras_of, load_module, recipe_for
+from spmdcache.keys import fingerprint
+from spmdcache.native import Recipe
+
+log = logging.getLogger("spmdcache")
+
+NAME = "ffcx_jit"
+_JIT_OPTIONS = frozenset(("visualise", *dolfinx.jit.DOLFINX_DEFAULT_JIT_OPTIONS))
+
+Compiled = tuple[Any, ModuleType, tuple[str, str]]
+
+
+def ffcx_jit(
+    comm: Any,
+    ufl_object: Any,
+    form_compiler_options: dict[str, Any] | None = None,
+    jit_options: dict[str, Any] | None = None,
+) -> Compiled:
+    """The compiled form or expression, its module, and its declarations and code."""
+    request = _Request(ufl_object, form_compiler_options, jit_options)
+    groups = collectives.distinct(comm, NAME, request.key)
+    if len(groups) == 1:
+        request.check()
+        return request.compile(comm, recipe_for(request.extras, comm, NAME))
+
+    collectives.on_every_rank(comm, NAME, request.check)
+    recipe = recipe_for(request.extras, comm, NAME)
+    strict = collectives.strictness(comm, NAME)
+    if strict is True:
+        return request.compile(comm, recipe)  # raises, and names what differs
+    if comm.rank == 0:
+        parties = "; ".join(spans(ranks) for _, ranks in groups)
+        level = logging.WARNING if strict else logging.INFO
+        log.log(level, "%s: ranks %s compile different forms, each group its own", NAME, parties)
+    group = collectives.split_by(comm, request.key)
+    return collectives.on_every_rank(comm, NAME, lambda: request.compile(group, recipe))
+
+
+class _Request:
+    """One rank's arguments. A fault in them waits until the other ranks can be told."""
+
+    def __init__(
+        self,
+        ufl_object: Any,
+        form_compiler_options: dict[str, Any] | None,
+        jit_options: dict[str, Any] | None,
+    ) -> None:
+        self._ufl_object = ufl_object
+        self._fault: Exception | None = None
+        try:
+            _check_kind(ufl_object)
+            self._options = _ffcx_options(form_compiler_options)
+            self.extras, self._visualise = _jit_options(jit_options)
+            self.key = fingerprint((_key(ufl_object, self._options), tuple(self.extras)))
+        except Exception as error:
+            self._fault, self.key = error, type(error).__name__
+
+    def check(self) -> None:
+        if self._fault is not None:
+            raise self._fault
+
+    def compile(self, comm: object, recipe: Recipe) -> Compiled:
+        generated = _generate(self._ufl_object, self._options, self._visualise, comm)
+        module = load_module(generated, recipe, comm, NAME)
+        code = generated.declarations, generated.code
+        return getattr(module.lib, generated.symbol), module, code
+
+
+def _check_kind(ufl_object: Any) -> None:
+    pair = isinstance(ufl_object, tuple) and len(ufl_object) == 2
+    if not (
+        isinstance(ufl_object, ufl.Form) or (pair and isinstance(ufl_object[0], ufl.core.expr.Expr))
+    ):
+        raise TypeError(
+            f"{NAME} takes a form or (expression, points), not {type(ufl_object).__name__}"
+        )
+
+
+def _ffcx_options(given: dict[str, Any] | None) -> dict[str, Any]:
+    options: dict[str, Any] = ffcx.get_options(given)
+    options["scalar_type"] = np.dtype(options["scalar_type"]).name
+    return options
+
+
+def _jit_options(given: dict[str, Any] | None) -> tuple[Extras, bool]:
+    options = dolfinx.jit.get_options(given)
+    if unknown := sorted(options.keys() - _JIT_OPTIONS):
+        raise TypeError(f"unknown jit_options {unknown}: the choices are {sorted(_JIT_OPTIONS)}")
+    return extras_of(**options), bool(options.get("visualise"))
+
+
+def _key(ufl_object: Any, options: dict[str, Any], *_: object) -> Named:
+    """The verbosity is left out: it only sets a logger's level."""
+    parts = {name: options[name] for name in sorted(options) if name != "verbosity"}
+    if isinstance(ufl_object, tuple):
+        return Named({"expression": ufl_object[0], "points": ufl_object[1], **parts})
+    return Named({"form": ufl_object, **parts})
+
+
+def _run_ffcx(ufl_object: Any, options: dict[str, Any], visualise: bool, comm: object) -> Generated:
+    return generate(ufl_object, options, visualise=visualise)
+
+
+_generate = wrap(_run_ffcx, Options(name=NAME, key=_key, identity=IDENTITY))

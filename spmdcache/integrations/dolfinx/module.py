@@ -1,0 +1,78 @@
+"""Compile generated C as DOLFINx would, and present the library as the module it expects."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shlex
+import sysconfig
+from collections.abc import Sequence
+from types import ModuleType
+from typing import NamedTuple
+
+import ffcx.codegeneration
+
+from spmdcache.calls import collectives
+from spmdcache.integrations.dolfinx.generate import Generated
+from spmdcache.native import Library, Recipe, build
+
+
+class Extras(NamedTuple):
+    """What the `jit_options` add to the compiler's command."""
+
+    flags: tuple[str, ...]
+    link_flags: tuple[str, ...]
+
+
+def extras_of(
+    *,
+    cffi_extra_compile_args: Sequence[str],
+    cffi_debug: bool,
+    cffi_libraries: Sequence[str] | None,
+    **_: object,
+) -> Extras:
+    flags = (*(["-g"] if cffi_debug else []), "-std=c17", *cffi_extra_compile_args)
+    return Extras(flags, tuple(f"-l{name}" for name in ("m", *(cffi_libraries or ()))))
+
+
+def recipe_for(extras: Extras, comm: object, name: str) -> Recipe:
+    """Rank 0's compiler and flags, with `extras`. Collective at a communicator's first use."""
+    memo = collectives.memo_of(comm)
+    if _toolchain not in memo:  # mpiexec may not have forwarded rank 0's variables
+        memo[_toolchain] = collectives.from_root(comm, name, _toolchain)
+    base: Recipe = memo[_toolchain]
+    return base._replace(
+        flags=base.flags + extras.flags, link_flags=base.link_flags + extras.link_flags
+    )
+
+
+def load_module(generated: Generated, recipe: Recipe, comm: object, name: str) -> ModuleType:
+    """A module with cffi's `ffi` and `lib`. Collective."""
+    library = build(generated.code, recipe, comm, name=name, respell=False, watch=False)
+    return _module(library, generated.symbol, generated.bindings)
+
+
+def _toolchain() -> Recipe:
+    """The compiler and flags of a Python extension, which is what DOLFINx builds."""
+
+    def of_python(variable: str) -> tuple[str, ...]:
+        return tuple(shlex.split(sysconfig.get_config_var(variable) or ""))
+
+    def of_user(variable: str) -> tuple[str, ...]:
+        return tuple(shlex.split(os.environ.get(variable, "")))
+
+    flags = of_python("CFLAGS") + of_user("CFLAGS") + of_user("CPPFLAGS") + of_python("CCSHARED")
+    linking = of_python("LDSHARED")[len(of_python("CC")) :] or ("-shared",)
+    return Recipe(
+        compiler=of_user("CC") or of_python("CC"),
+        flags=(*flags, f"-I{ffcx.codegeneration.get_include_path()}"),
+        link_flags=linking + of_user("LDFLAGS"),
+    )
+
+
+@functools.cache  # like an imported extension it is never unloaded: C++ objects point into it
+def _module(library: Library, symbol: str, bindings: str) -> ModuleType:
+    module = ModuleType(f"libffcx_{symbol}")
+    exec(bindings, vars(module))
+    vars(module)["lib"] = module.ffi.dlopen(module.ffi.cast("void *", library.cdll()._handle))
+    return module
