@@ -83,7 +83,7 @@ class Generator:
             problem = f"argument {names[len(tokens)]} cannot be keyed: {error}"
             raise UnkeyableError(f"{self.name}: {problem}{_WAYS_OUT}") from None
         if encoder.related:
-            encoder.include(reading.related)
+            encoder.related += reading.related
             if relations := encoder.relations():
                 tokens.append(relations)
         return tuple(tokens), encoder.packages

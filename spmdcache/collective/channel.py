@@ -14,9 +14,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from spmdcache.collective import runtime, waits
+from spmdcache.collective.parcels import Bytes
 from spmdcache.errors import CollectiveTimeoutError
-
-Bytes = bytes | bytearray
 
 # MPI counts are 32-bit in most libraries.
 CHUNK = 1 << 30

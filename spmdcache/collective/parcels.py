@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from spmdcache.errors import GenerationError, SPMDError
 
 T = TypeVar("T")
+Bytes = bytes | bytearray | memoryview
 
 _PROTOCOL = 5
 
@@ -19,7 +20,7 @@ class Parcel(NamedTuple):
     """A value, the pickle that it came out of, and a number that travels with them."""
 
     value: Any
-    payload: bytes | bytearray
+    payload: Bytes
     tag: int = 0
 
 
@@ -41,7 +42,7 @@ def dumps(value: object, what: object) -> bytes:
         ) from error
 
 
-def loads(payload: bytes | bytearray, what: object) -> Any:
+def loads(payload: Bytes, what: object) -> Any:
     try:
         return pickle.loads(payload)
     except Exception as error:

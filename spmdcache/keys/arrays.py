@@ -26,4 +26,4 @@ def _values(flat: Any) -> object:
             return [np.format_float_scientific(number) for number in flat]
         if (gaps := np.isnan(flat)).any():
             flat = np.where(gaps, dtype.type("nan"), flat)
-    return memoryview(np.ascontiguousarray(flat).view(np.uint8)) if flat.nbytes else b""
+    return np.ascontiguousarray(flat).view(np.uint8).data if flat.nbytes else b""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import collections
 import contextlib
 import importlib
@@ -71,7 +72,7 @@ def captures(
             continue
         namespace = Cell(_cell(function, name)) if name.free else function.__globals__
         capture = _follow(namespace, (name.name, *path), assigned)
-        if capture.value is UNBOUND and name.name in function.__builtins__:
+        if capture.value is UNBOUND and hasattr(builtins, name.name):
             continue
         rest = path[len(capture.names) - 1 :]
         is_log = type(capture.value) in (list, set, collections.deque)

@@ -33,7 +33,7 @@ class Reading(NamedTuple):
     packages: frozenset[str]
     files: tuple[str, ...]
     bindings: tuple[Binding, ...]
-    related: list[tuple[int, object]]
+    related: list[object]
 
 
 class _Snapshot(NamedTuple):
@@ -122,7 +122,7 @@ class KeyEncoder(_CodeEncoder):
             identity = Identity(value)
         reading = identity.read()
         self.packages |= reading.packages
-        self.include(reading.related)
+        self.related += reading.related
         return (_label(value), reading.digest)
 
 
@@ -275,7 +275,7 @@ class _Walk:
                 self._problems.append(f"{part} cannot be keyed: {snapshot.problem}")
             return
         self._found.packages |= snapshot.encoder.packages
-        self._found.include(snapshot.encoder.related)
+        self._found.related += snapshot.encoder.related
         wrapped = getattr(visit.subject, "__wrapped__", None)
         met = [
             self._meet(_Visit(definition, visit.identity, visit.own and definition is wrapped))

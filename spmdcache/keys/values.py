@@ -20,6 +20,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from spmdcache.errors import UnkeyableError
+from spmdcache.keys.relations import Unordered, relations
 
 MAX_DEPTH = 100_000
 
@@ -71,7 +72,7 @@ class Node(NamedTuple):
 
 
 class _Frame:
-    __slots__ = ("children", "cyclic", "digests", "mark", "node", "related", "value")
+    __slots__ = ("children", "cyclic", "digests", "mark", "members", "node", "related", "value")
 
     def __init__(self, value: object, node: Node, mark: int, related: int) -> None:
         self.value = value
@@ -81,6 +82,13 @@ class _Frame:
         self.cyclic = False
         self.mark = mark
         self.related = related
+        self.members: list[tuple[bytes, list[object]]] = []
+
+    def add(self, digest: bytes, related: list[object]) -> None:
+        self.digests.append(digest)
+        if not self.node.ordered and len(related) > self.related:
+            self.members.append((digest, related[self.related :]))
+            del related[self.related :]
 
 
 def is_ambient(value: object) -> bool:
@@ -101,8 +109,7 @@ class Encoder:
     def __init__(self) -> None:
         # Holding each value keeps its address from being reused while this encoder lives.
         self._seen: dict[int, tuple[object, bytes]] = {}
-        # Each UFL object met, with its place. The members of one set share a place.
-        self.related: list[tuple[int, object]] = []
+        self.related: list[object] = []  # the UFL objects met, in order
         self.packages: set[str] = set()
 
     def definition(self, value: Any) -> object:
@@ -124,16 +131,7 @@ class Encoder:
 
     def relations(self) -> bytes:
         """What the values digested so far share, such as a coefficient of two forms."""
-        if len(self.related) < 2:
-            return b""
-        from spmdcache.keys import ufl
-
-        return ufl.relate(self.related).encode()
-
-    def include(self, related: Iterable[tuple[int, object]]) -> None:
-        """Count another encoder's UFL objects as met here."""
-        start = len(self.related)
-        self.related += [(start + place, value) for place, value in related]
+        return relations(self.related) if self.related else b""
 
     def _expand(self, value: object) -> bytes | Node:
         return _rule_for(type(value))(self, value)  # type: ignore[arg-type]
@@ -158,7 +156,7 @@ class Encoder:
                     frame.digests.append(known[1])
                     frame.cyclic = True
                 elif isinstance(step := self._expand(child), bytes):
-                    frame.digests.append(step)
+                    frame.add(step, self.related)
                 elif len(stack) >= MAX_DEPTH:
                     raise UnkeyableError(f"it is nested more than {MAX_DEPTH} deep")
                 else:
@@ -168,18 +166,17 @@ class Encoder:
             else:
                 digests = frame.digests if frame.node.ordered else sorted(frame.digests)
                 digest = b"(" + sha256(frame.node.tag + b":" + b"".join(digests)).digest()
-                met = self.related[frame.related :]
-                if met and not frame.node.ordered:
-                    self.related[frame.related :] = [(frame.related, value) for _, value in met]
+                if frame.members:
+                    self.related.append(Unordered(frame.members))
                 stack.pop()
                 if not stack:
                     return digest
                 del depths[id(frame.value)]
-                if not met:  # each appearance of a UFL object counts
+                if len(self.related) == frame.related:  # each appearance of a UFL object counts
                     memo = provisional if frame.cyclic else self._seen
                     memo[id(frame.value)] = (frame.value, digest)
                 parent = stack[-1]
-                parent.digests.append(digest)
+                parent.add(digest, self.related)
                 parent.cyclic |= frame.cyclic
                 while not parent.node.ordered and len(provisional) > parent.mark:
                     provisional.popitem()
@@ -326,7 +323,7 @@ def _described(library: str, fallback: Rule) -> Rule:
             return fallback(encoder, value)
         encoder.packages.add(library)
         if relates:
-            encoder.related.append((len(encoder.related), value))
+            encoder.related.append(value)
         if type(description) is str:
             return _blob(b"D", description.encode())
         return Node(b"described", [description])
