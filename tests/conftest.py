@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from support.caches import cache, comm  # noqa: F401
 from support.jobs import Launcher
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
