@@ -1,0 +1,66 @@
+"""Reads a pragma inside a function, so that the variables it names can be renamed with it."""
+
+from __future__ import annotations
+
+import re
+
+from spmdcache.canonical.c.scope import Scope
+from spmdcache.canonical.c.tokens import WORD, is_word
+from spmdcache.canonical.c.tree import Node, Place, sequence
+
+_PIECE = re.compile(r'"(?:[^"\\]|\\.)*"|\w+|->|.')
+
+#: Clauses that hold only expressions, and those where keywords come first, up to a mark.
+_EXPRESSIONS = frozenset(
+    """aligned collapse copyin copyprivate final firstprivate flush nontemporal num_teams
+    num_threads priority private safelen shared simdlen thread_limit threadprivate""".split()  # noqa: SIM905
+)
+_KEYWORDS_UNTIL = {
+    **dict.fromkeys(("depend", "if", "in_reduction", "lastprivate", "map", "reduction"), ":"),
+    **dict.fromkeys(("schedule", "dist_schedule"), ","),
+}
+
+
+def read_pragma(text: str, scope: Scope) -> Node:
+    """Where we cannot tell a variable from a keyword, a variable of that name keeps it."""
+    scope.barrier()
+    pieces = _PIECE.findall(text)
+    is_openmp = text.startswith("#pragma omp ")
+    variables, keywords = _openmp_words(pieces) if is_openmp else (set(), {1, 3})
+    parts: list[str | Node] = []
+    for index, piece in enumerate(pieces):
+        symbol = scope.lookup(piece) if index in variables else None
+        if symbol is not None:
+            scope.access(Place(symbol), write=False)
+        elif index not in keywords:
+            scope.pin_words(WORD.findall(piece))
+        scope.uses_macro |= piece in scope.macros.roles
+        parts.append(symbol or piece)
+    return sequence(*parts, "\n")
+
+
+def _openmp_words(pieces: list[str]) -> tuple[set[int], set[int]]:
+    """The indices of the words that are surely variables, and of those that surely are not."""
+    variables: set[int] = set()
+    keywords: set[int] = set()
+    words: list[int] = []
+    depth, clause, marked = 0, "", False
+    for index, piece in enumerate(pieces):
+        depth += (piece in "([") - (piece in ")]")
+        if is_word(piece) and depth == 0:
+            keywords.add(index)
+            clause, marked = piece, False
+        elif is_word(piece) and not {".", "->"} & set(pieces[index - 2 : index]):
+            words.append(index)
+        elif depth == 1 and not marked and piece == _KEYWORDS_UNTIL.get(clause):
+            if all(pieces[word] not in ("iterator", "mapper") for word in words):
+                keywords.update(words if "?" not in pieces else ())
+                marked = True
+            words.clear()
+        elif depth == 0:
+            if marked or clause in _EXPRESSIONS or clause in ("if", "lastprivate"):
+                variables.update(words)
+            elif clause in ("schedule", "default", "proc_bind"):
+                keywords.update(words)
+            words.clear()
+    return variables, keywords

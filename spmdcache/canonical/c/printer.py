@@ -1,0 +1,93 @@
+"""Prints the tree, naming variables in the order in which they appear."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+from spmdcache.canonical.c.program import Program
+from spmdcache.canonical.c.tokens import NotUnderstood, indent
+from spmdcache.canonical.c.tree import (
+    Block,
+    Commutative,
+    Node,
+    Statement,
+    Symbol,
+    needs_parentheses,
+    walk,
+)
+
+_PREFIXES = {"file": "s", "parameter": "p", "counter": "i", "local": "t"}
+
+
+def choose_names(program: Program) -> dict[Symbol, str]:
+    """Each function counts from 0, so that a change in one leaves the others as they are."""
+    items = [[n for n in walk(item) if isinstance(n, Symbol)] for item in program.root.kids]
+    names = {s: s.name for symbols in items for s in symbols if s.pinned}
+    taken = program.reserved | set(names.values())
+    statics = itertools.count()
+    for symbols in items:
+        counters: dict[str, Iterator[int]] = defaultdict(itertools.count, file=statics)
+        for symbol in symbols:
+            if symbol not in names:
+                names[symbol] = _fresh(symbol.place, counters[symbol.place], taken, program)
+    return names
+
+
+def _fresh(place: str, numbers: Iterator[int], taken: set[str], program: Program) -> str:
+    name = next(n for number in numbers if (n := f"{_PREFIXES[place]}{number}") not in taken)
+    for candidate in (name, name + "_", "v_" + name):
+        if candidate not in taken and not program.file.macros.may_paste(candidate):
+            return candidate
+    raise NotUnderstood("macros can paste any name that we might choose")
+
+
+def render(program: Program, names: dict[Symbol, str] | None = None) -> str:
+    """Variables that are not in `names` keep their own."""
+    chunks: list[str] = []
+    previous = ""
+    for item in program.root.kids:
+        text = "".join(p for p in pieces(item, names or {}) if isinstance(p, str))
+        if previous and _is_set_apart(previous, text):
+            chunks.append("\n")
+        chunks.append(text)
+        previous = text
+    return indent("".join(chunks))
+
+
+def _is_set_apart(first: str, second: str) -> bool:
+    several_lines = first.count("\n") > 1 or second.count("\n") > 1
+    return several_lines or (first[0] == "#") != (second[0] == "#")
+
+
+def pieces(root: Node, names: dict[Symbol, str]) -> Iterator[str | Statement]:
+    """The text bit by bit, with each statement just before its own."""
+    pending: list[str | Node] = [root]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, str):
+            yield node
+        elif isinstance(node, Symbol):
+            yield names.get(node, node.name)
+        elif isinstance(node, Commutative):
+            pending += reversed(_operands(node))
+        elif isinstance(node, Block):
+            pending += (node.form[1], *reversed(node.kids), node.form[0])
+        else:
+            if isinstance(node, Statement):
+                yield node
+            form, kids = node.form, node.kids
+            for index in range(len(kids), 0, -1):
+                pending += (form[index], kids[index - 1])
+            yield form[0]
+
+
+def _operands(node: Commutative) -> list[str | Node]:
+    parts: list[str | Node] = []
+    for kid in node.kids:
+        if needs_parentheses(kid.precedence, node.precedence, first=not parts):
+            parts += ("(", kid, ")", node.form[0])
+        else:
+            parts += (kid, node.form[0])
+    return parts[:-1]

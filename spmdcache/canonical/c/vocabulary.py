@@ -1,0 +1,79 @@
+"""The names whose meaning is known without reading a header."""
+
+from __future__ import annotations
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+RESTRICT = _words("restrict __restrict __restrict__")
+INTEGER_KEYWORDS = _words("char short int long signed unsigned _Bool __int128")
+FLOAT_KEYWORDS = _words("float double _Complex")
+TYPE_KEYWORDS = INTEGER_KEYWORDS | FLOAT_KEYWORDS | {"void"}
+TAG_KEYWORDS = _words("struct union enum")
+ATTRIBUTES = _words("__attribute__ __attribute __declspec _Alignas alignas")
+VOLATILE = _words("volatile __volatile__ _Atomic")
+#: Specifiers that do not change what reading or writing a variable does.
+HARMLESS = RESTRICT | _words(
+    "const static extern register inline __inline __inline__ _Noreturn _Thread_local __thread"
+)
+SPECIFIERS = HARMLESS | VOLATILE | TYPE_KEYWORDS | TAG_KEYWORDS | {"typedef"}
+KEYWORDS = SPECIFIERS | _words(
+    """break case continue default do else for goto if return sizeof switch while
+    _Alignof _Generic offsetof"""
+)
+
+INTEGER_TYPES = _words(
+    """bool size_t ssize_t ptrdiff_t intptr_t uintptr_t intmax_t uintmax_t
+    PetscInt PetscInt32 PetscInt64 PetscBLASInt PetscMPIInt PetscBool PetscErrorCode"""
+) | {
+    f"{sign}int{speed}{bits}_t"
+    for sign in ("", "u")
+    for speed in ("", "_fast", "_least")
+    for bits in (8, 16, 32, 64)
+}
+FLOAT_TYPES = _words("float_t double_t _Float16 __float128 PetscScalar PetscReal PetscComplex")
+
+CONSTANTS = _words(
+    """true false I _Complex_I INFINITY NAN HUGE_VAL HUGE_VALF
+    M_E M_LOG2E M_LOG10E M_LN2 M_LN10 M_PI M_PI_2 M_PI_4 M_1_PI M_2_PI M_2_SQRTPI M_SQRT2 M_SQRT1_2
+    DBL_EPSILON DBL_MAX DBL_MIN FLT_EPSILON FLT_MAX FLT_MIN PETSC_PI PETSC_TRUE PETSC_FALSE
+    INT_MAX INT_MIN UINT_MAX LONG_MAX LONG_MIN INT32_MAX INT32_MIN INT64_MAX INT64_MIN SIZE_MAX"""
+)
+#: Macros that paste a suffix to their argument, which therefore stays as it is written.
+LITERAL_MACROS = frozenset(f"{u}INT{bits}_C" for u in ("", "U") for bits in (8, 16, 32, 64, "MAX"))
+
+#: They touch no memory but `errno`. Not `lgamma`, which sets `signgam`.
+PURE_FUNCTIONS = _words("abs labs llabs isnan isinf isfinite signbit CMPLX CMPLXF CMPLXL") | {
+    name + suffix
+    for name in _words(
+        """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2
+        expm1 fabs fdim floor fma fmax fmin fmod hypot ldexp llrint llround log log10 log1p log2
+        logb lrint lround nearbyint nextafter pow remainder rint round scalbn sin sinh sqrt tan tanh
+        tgamma trunc j0 j1 jn y0 y1 yn
+        cabs cacos cacosh carg casin casinh catan catanh ccos ccosh cexp cimag clog conj cpow cproj
+        creal csin csinh csqrt ctan ctanh"""
+    )
+    for suffix in ("", "f", "l")
+}
+
+#: Headers whose macros behave like constants and functions, even when included in quotes.
+SYSTEM_HEADERS = frozenset(
+    f"{name}.h"
+    for name in _words(
+        """assert complex ctype errno fenv float inttypes limits math signal stdalign stdarg stdbool
+        stddef stdint stdio stdlib string tgmath time unistd sys/time omp mpi ufcx
+        emmintrin immintrin pmmintrin xmmintrin"""
+    )
+)
+
+#: With one of these the text is CUDA or OpenCL, or its meaning depends on what we would change.
+REFUSED = _words(
+    """__global__ __device__ __host__ __shared__ __constant__ __kernel __global __local
+    __LINE__ __COUNTER__ asm __asm __asm__ auto __auto_type typeof __typeof __typeof__"""
+)
+#: Keywords of other languages, which would otherwise pass for the name of a type.
+NOT_TYPES = _words(
+    "class def fn func function import let namespace new package template typename using var"
+)
