@@ -50,19 +50,17 @@ def describe(obj: Any) -> object:
     return NotImplemented if summary is None else summary.digest
 
 
-def relate(found: Iterable[tuple[int, Any]]) -> str:
-    """Which coefficients, constants and meshes several objects share, and which are older.
+def joint_ranks(objects: Iterable[Any]) -> list[list[int]] | None:
+    """For each object, the ranks of its coefficients, constants and meshes among those of all.
 
     `describe` numbers them within one object, so alone it cannot tell `(form, u)` from
-    `(form, w)`. Each object comes with its place in the key; the members of a set share one.
+    `(form, w)`. `None` if fewer than two of the objects hold any.
     """
-    aged = [(place, known.ages) for place, obj in found if (known := _summary(obj)) and known.ages]
-    if len(aged) < 2:
-        return ""
-    everything = sorted({age for _, ages in aged for age in ages})
-    ranks = {age: rank for rank, age in enumerate(everything)}
-    places = sorted([(place, [ranks[age] for age in ages]) for place, ages in aged])
-    return repr([joint for _, joint in places])
+    aged = [known.ages if (known := _summary(obj)) else () for obj in objects]
+    if len(aged) - aged.count(()) < 2:
+        return None
+    ranks = {age: rank for rank, age in enumerate(sorted({age for ages in aged for age in ages}))}
+    return [[ranks[age] for age in ages] for ages in aged]
 
 
 def _summary(obj: Any) -> _Summary | None:
