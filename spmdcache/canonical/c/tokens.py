@@ -49,13 +49,6 @@ class Tokens:
     offsets: list[int]
     closer: dict[int, int]
 
-    def line(self, index: int) -> tuple[int, str]:
-        """The number and the text of the line that holds a token."""
-        offset = self.offsets[index]
-        start = self.source.rfind("\n", 0, offset) + 1
-        end = self.source.find("\n", offset)
-        return self.source.count("\n", 0, start) + 1, self.source[start:end].strip()
-
 
 def is_word(token: str) -> bool:
     return token.isidentifier()
