@@ -48,10 +48,10 @@ class Cells:
 
     def touched(self, access: Access) -> tuple[Any, bool]:
         """Each iteration with the cell it may touch, and whether every axis is exact."""
-        key = (access.index, access.loops)
+        key = (access.cell, access.loops)
         if key not in self._known:
-            cells, exact = self.iterations(access.loops), access.index is not None
-            for axis, index in enumerate(access.index or ()):
+            cells, exact = self.iterations(access.loops), access.cell is not None
+            for axis, index in enumerate(access.cell or ()):
                 offset = self.affine(index, access.loops, minus=f"axis {axis}")
                 if offset is None:
                     exact = False
@@ -68,6 +68,17 @@ class Cells:
     def has_fixed_bounds(self, loops: frozenset[str]) -> bool:
         params = self._kernel.get_inames_domain(loops).get_var_names(PARAM)
         return self._constants.issuperset(set(params) - self._kernel.all_inames())
+
+    def is_inside(self, index: tuple[Any, ...], shape: Any, loops: frozenset[str]) -> bool:
+        """Whether `index` is within `shape` for all values of these inames."""
+        if not isinstance(shape, tuple) or len(shape) != len(index):
+            return False
+        for position, size in zip(index, shape, strict=True):
+            for margin in (position, p.Sum((size, p.Product((-1, position)), -1))):
+                found = self.affine(margin, loops)
+                if found is None or not self.iterations(loops).is_subset(found.nonneg_set()):
+                    return False
+        return True
 
     def affine(self, expr: Any, loops: frozenset[str], minus: str | None = None) -> Any:
         """`expr`, less the parameter `minus`, as an isl function; `None` if it is not one."""

@@ -19,10 +19,10 @@ OUTSIDE = "<outside>"  # stands for the state that a function we cannot see into
 
 
 class Access(NamedTuple):
-    """One mention of a variable. `index` is `None` if it may touch any cell of `storage`."""
+    """One mention of a variable. `cell` is its index, or `None` if it may touch any."""
 
     storage: str
-    index: tuple[Any, ...] | None
+    cell: tuple[Any, ...] | None
     loops: frozenset[str]
     writes: bool
     accumulates: bool = False  # it is one side of `x = x + ...`
@@ -101,7 +101,7 @@ class Functions:
         name = function.name if isinstance(function, p.Variable) else function
         if name not in self._pure:
             self._pure[name] = False  # what a recursive call finds
-            found = self._callables.get(name)
+            found: Any = self._callables.get(name)
             is_kernel = isinstance(found, lp.CallableKernel)
             self._pure[name] = self._is_pure(found.subkernel) if is_kernel else _is_builtin(found)
         return self._pure[name]
@@ -161,7 +161,7 @@ class _Scanner:
 
     def _exposed(self, access: Access) -> Access:
         by_value = isinstance(self._variables.get(access.storage), lp.ValueArg)
-        return access._replace(index=None, writes=access.writes or not by_value)
+        return access._replace(cell=None, writes=access.writes or not by_value)
 
     def _walk(
         self, effects: Effects, root: Any, loops: frozenset[str], writes: bool = False

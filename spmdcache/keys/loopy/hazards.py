@@ -33,55 +33,16 @@ def members(bits: int) -> Iterator[int]:
         bits ^= lowest
 
 
-class Dependencies:
-    """The order that a kernel asks for. Raises `ValueError` on a cycle or an unknown id."""
-
-    def __init__(self, kernel: Any) -> None:
-        self._kernel = kernel
-        instructions = list(kernel.instructions)
-        place = {insn.id: n for n, insn in enumerate(instructions)}
-        if len(place) < len(instructions) or any(i.depends_on - place.keys() for i in instructions):
-            raise ValueError("an instruction id is repeated or unknown")
-        self.direct = [[place[name] for name in insn.depends_on] for insn in instructions]
-        self._order = list(graphlib.TopologicalSorter(dict(enumerate(self.direct))).static_order())
-
-    def is_total(self) -> bool:
-        return all(a in self.direct[b] for a, b in itertools.pairwise(self._order))
-
-    @functools.cached_property
-    def ancestors(self) -> list[int]:
-        """For each instruction, those that come before it in every schedule."""
-        before = self._with_whole_loops()
-        found: dict[Any, int] = {}
-        for node in graphlib.TopologicalSorter(before).static_order():
-            found[node] = 0
-            for earlier in before.get(node, ()):
-                found[node] |= found[earlier] | (1 << earlier if isinstance(earlier, int) else 0)
-        return [found[n] for n in range(len(self.direct))]
-
-    @functools.cached_property
-    def order(self) -> list[int]:
-        """One order in which the instructions can run."""
-        return sorted(self._order, key=lambda n: self.ancestors[n].bit_count())
-
-    def _with_whole_loops(self) -> dict[Any, set[Any]]:
-        """A sequential loop is entered once, so what orders one instruction in it orders all."""
-        concurrent = concurrent_inames(self._kernel)
-        loops = [insn.within_inames - concurrent for insn in self._kernel.instructions]
-        before: dict[Any, set[Any]] = defaultdict(set)
-        for n, direct in enumerate(self.direct):
-            before[n].update(("enter", iname) for iname in loops[n])
-            for iname in loops[n]:
-                before["leave", iname].add(n)
-            for earlier in direct:
-                ends = [earlier, *(("leave", iname) for iname in loops[earlier] - loops[n])]
-                for start in (n, *(("enter", iname) for iname in loops[n] - loops[earlier])):
-                    before[start].update(ends)
-        return before
-
-
 def concurrent_inames(kernel: Any) -> set[str]:
     return {name for name in kernel.inames if kernel.iname_tags_of_type(name, ConcurrentTag)}
+
+
+def _dependencies(kernel: Any) -> list[list[int]]:
+    instructions = list(kernel.instructions)
+    place = {insn.id: n for n, insn in enumerate(instructions)}
+    if len(place) < len(instructions):
+        raise ValueError("an instruction id is repeated")
+    return [[place[name] for name in insn.depends_on] for insn in instructions]
 
 
 @dataclass
@@ -101,12 +62,28 @@ class Hazards:
         self._kernel = kernel
         self._functions = functions
         self.sums_commute = sums_commute
-        self.dependencies = Dependencies(kernel)
+        self.dependencies = _dependencies(kernel)
         self.cells = Cells(kernel)
 
     @functools.cached_property
     def effects(self) -> list[Effects]:
         return effects_of(self._kernel, self._functions)
+
+    @functools.cached_property
+    def ancestors(self) -> list[int]:
+        """For each instruction, those that come before it in every schedule."""
+        before = self._precedence()
+        found: dict[Any, int] = {}
+        for node in graphlib.TopologicalSorter(before).static_order():
+            found[node] = 0
+            for earlier in before.get(node, ()):
+                found[node] |= found[earlier] | (1 << earlier if isinstance(earlier, int) else 0)
+        return [found[n] for n in range(len(self.dependencies))]
+
+    @functools.cached_property
+    def order(self) -> list[int]:
+        """One order in which the instructions can run."""
+        return sorted(range(len(self.ancestors)), key=lambda n: self.ancestors[n].bit_count())
 
     @functools.cached_property
     def conflicts(self) -> list[int]:
@@ -130,20 +107,38 @@ class Hazards:
         kernel = self._kernel
         if kernel.linearization is not None or kernel.overridden_get_grid_sizes_for_insn_ids:
             return False  # these refer to instructions by id
-        if self.dependencies.is_total():
+        chain = graphlib.TopologicalSorter(dict(enumerate(self.dependencies))).static_order()
+        if all(a in self.dependencies[b] for a, b in itertools.pairwise(chain)):
             return True
         seen = 0
-        for n in self.dependencies.order:
-            if self.conflicts[n] & seen & ~self.dependencies.ancestors[n]:
+        for n in self.order:
+            if self.conflicts[n] & seen & ~self.ancestors[n]:
                 return False
             seen |= 1 << n
         return True
+
+    def _precedence(self) -> dict[Any, set[Any]]:
+        """A sequential loop is entered once, so what orders one instruction in it orders all."""
+        # An instruction that reduces over a loop is partly inside it, and partly after it.
+        reduced = (inames for effects in self.effects for _, inames in effects.reductions)
+        open_loops = concurrent_inames(self._kernel).union(*reduced)
+        loops = [insn.within_inames - open_loops for insn in self._kernel.instructions]
+        before: dict[Any, set[Any]] = defaultdict(set)
+        for n, direct in enumerate(self.dependencies):
+            before[n].update(("enter", iname) for iname in loops[n])
+            for iname in loops[n]:
+                before["leave", iname].add(n)
+            for earlier in direct:
+                ends = [earlier, *(("leave", iname) for iname in loops[earlier] - loops[n])]
+                for start in (n, *(("enter", iname) for iname in loops[n] - loops[earlier])):
+                    before[start].update(ends)
+        return before
 
     def _users(self) -> dict[str, list[_Users]]:
         by_storage: dict[str, dict[Any, _Users]] = defaultdict(dict)
         for n, effects in enumerate(self.effects):
             for access in effects.accesses:
-                key = access.index if _is_one_cell(access) else (access.index, access.loops)
+                key = access.cell if _is_one_cell(access) else (access.cell, access.loops)
                 users = by_storage[access.storage].setdefault(key, _Users(access))
                 if access.accumulates and self.sums_commute:
                     users.adders |= 1 << n
@@ -171,7 +166,7 @@ class Hazards:
 
     def _reach(self, access: Access) -> Any:
         """All the cells of an access. Never fewer than loopy's own check finds."""
-        if access.index is None:
+        if access.cell is None:
             return None
         try:
             cells, exact = self.cells.touched(access)
@@ -181,4 +176,4 @@ class Hazards:
 
 
 def _is_one_cell(access: Access) -> bool:
-    return access.index is not None and all(map(is_integer, access.index))
+    return access.cell is not None and all(map(is_integer, access.cell))

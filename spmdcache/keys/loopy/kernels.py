@@ -15,7 +15,7 @@ from spmdcache.keys.loopy.ranking import Graph
 from spmdcache.keys.loopy.sets import domain_text
 
 # `make_kernel` numbers unnamed instructions in the order given, and transformations add suffixes.
-_AUTOMATIC = re.compile(r"^insn(_\d+)?(?=_|$)")
+AUTOMATIC_ID = re.compile(r"^insn(_\d+)?(?=_|$)")
 
 
 def unit_text(encoder: Encoder, unit: Any) -> str:
@@ -66,7 +66,7 @@ def _instructions(encoder: Encoder, instructions: list[Any]) -> str:
         own += [(f"nosync {scope}", name) for name, scope in insn.no_sync_with]
         links.append([(label, place[name]) for label, name in own if name in place])
         replaced = {
-            "id": repr(_AUTOMATIC.sub("insn", insn.id or "")),
+            "id": repr(AUTOMATIC_ID.sub("insn", insn.id or "")),
             "happens_after": "",
             "no_sync_with": repr(sorted(link for link in own if link[1] not in place)),
         }

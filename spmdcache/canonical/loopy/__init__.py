@@ -1,0 +1,26 @@
+"""One spelling for loopy kernels and translation units that compute the same bits.
+
+unit       callee kernels, and the names of those that are private
+kernel     one kernel: find what is free, rank it by use, write it out again
+order      the dependencies that matter
+nests      the inames whose alphabetical order matters
+operands   the operands that may change places
+instructions  an instruction as a term, and back
+terms      expressions as trees that can be ranked and rebuilt
+domains    domains in the graph, and their new order
+names      the names that must stay, and the new ones
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from spmdcache.canonical.loopy.style import Style
+from spmdcache.canonical.loopy.unit import respell
+
+
+def canonicalize_loopy(
+    obj: Any, *, keep: frozenset[str], entry_points: frozenset[str] | None
+) -> Any:
+    """The canonical form of a kernel or unit. A kernel that is not understood stays as it is."""
+    return respell(obj, Style(keep=keep, entry_points=entry_points)).result

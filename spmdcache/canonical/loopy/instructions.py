@@ -1,0 +1,47 @@
+"""An instruction's expressions and names as one term, and back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import loopy as lp
+
+from spmdcache.canonical.loopy.style import NotUnderstood
+from spmdcache.canonical.loopy.terms import Reader, Term, group
+from spmdcache.keys.loopy.encoding import Encoder
+
+_EXPRESSIONS = {
+    lp.Assignment: ("assignee", "expression"),
+    lp.CallInstruction: ("assignees", "expression"),
+    lp.CInstruction: ("assignees", "iname_exprs"),
+    lp.NoOpInstruction: (),
+    lp.BarrierInstruction: (),
+}
+_SETS = ("predicates", "within_inames", "read_variables")
+_LINKS = ("id", "happens_after", "depends_on_is_final", "no_sync_with")
+
+
+def read(insn: Any, reader: Reader) -> Term:
+    if type(insn) not in _EXPRESSIONS:
+        raise NotUnderstood(type(insn).__name__)
+    parts = [reader.read(getattr(insn, name)) for name in _EXPRESSIONS[type(insn)]]
+    parts.append(group(map(reader.read, insn.predicates), ordered=False))
+    parts.append(reader.names(insn.within_inames))
+    parts.append(reader.names(getattr(insn, "read_variables", ())))
+    return group(parts)
+
+
+def label(insn: Any, encoder: Encoder) -> str:
+    """All of `insn` that is neither in its term nor a link to another instruction."""
+    return encoder.record(insn, dict.fromkeys((*_EXPRESSIONS[type(insn)], *_SETS, *_LINKS), ""))
+
+
+def fields(insn: Any, rebuilt: tuple[Any, ...]) -> dict[str, Any]:
+    """The arguments for `insn.copy` that hold its rebuilt term."""
+    *expressions, predicates, inames, reads = rebuilt
+    found = dict(zip(_EXPRESSIONS[type(insn)], expressions, strict=True))
+    found["predicates"] = frozenset(predicates)
+    found["within_inames"] = frozenset(iname.name for iname in inames)
+    if type(insn) is lp.CInstruction:
+        found["read_variables"] = frozenset(variable.name for variable in reads)
+    return found
