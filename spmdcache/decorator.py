@@ -87,10 +87,9 @@ class Cached(Generic[P, R]):
 
     def cache_clear(self) -> None:
         """Forget the results in memory, and the counts. Call it on all ranks."""
-        generator = self._generator
         for context in all_contexts():
-            context.memory.clear(generator)
-        generator.hits = generator.disk_hits = generator.misses = generator.repaired = 0
+            context.memory.clear(self._generator)
+        self._generator.reset_counts()
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -130,7 +129,7 @@ class _Method:
 
 
 def _is_within(source: Any, comm: Any) -> bool:
-    return comm is not None and getattr(source, "comm", None) is comm
+    return comm is not None and communicators.attribute_of(source) is comm
 
 
 def _context(call: Call) -> Context:

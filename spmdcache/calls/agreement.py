@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from spmdcache.calls.generator import call_site
 from spmdcache.calls.petsc import phase
+from spmdcache.calls.site import call_site
 from spmdcache.collective.group import Factions, Group
 from spmdcache.diagnose.ranks import named
 from spmdcache.errors import KeyMismatchError

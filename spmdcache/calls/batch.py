@@ -7,10 +7,11 @@ from typing import Any
 
 from spmdcache.calls.agreement import agree
 from spmdcache.calls.context import Context
-from spmdcache.calls.generator import Call, call_site
+from spmdcache.calls.generator import Call
 from spmdcache.calls.options import Policy
 from spmdcache.calls.petsc import phase
 from spmdcache.calls.resolve import keep, resolve, terms
+from spmdcache.calls.site import call_site
 from spmdcache.calls.task import Origin, Task
 from spmdcache.collective.group import Group
 from spmdcache.collective.parcels import Parcel, attempt, pack

@@ -10,8 +10,8 @@ from spmdcache import canonical
 from spmdcache.calls import strict
 from spmdcache.calls.agreement import agree
 from spmdcache.calls.context import Context, context_of
-from spmdcache.calls.generator import call_site
 from spmdcache.calls.options import is_exempt
+from spmdcache.calls.site import call_site
 from spmdcache.collective import communicators, scope
 from spmdcache.collective.parcels import attempt, pack
 from spmdcache.collective.scope import Scope

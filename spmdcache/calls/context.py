@@ -10,6 +10,7 @@ from typing import Any
 
 from spmdcache import settings
 from spmdcache.calls import log, petsc
+from spmdcache.calls.generator import generators
 from spmdcache.calls.memory import Memory
 from spmdcache.collective import communicators
 from spmdcache.collective.group import Group
@@ -107,8 +108,10 @@ def all_contexts() -> list[Context]:
 
 @contextlib.contextmanager
 def isolated() -> Iterator[None]:
-    """A block in which every communicator starts afresh. It does not start MPI."""
+    """A block in which every communicator and count starts afresh. It does not start MPI."""
     global _contexts
+    for generator in generators:
+        generator.reset_counts()
     outer, _contexts = _contexts, communicators.Attribute(Context)
     try:
         with settings.configure():  # new overrides: functions forget their last communicator

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 import types
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from spmdcache.calls.options import Named, Options, Policy
 from spmdcache.calls.signature import Signature, Values
+from spmdcache.calls.site import call_site
 from spmdcache.errors import UnkeyableError
 from spmdcache.keys.code import Identity, KeyEncoder, Reading, source_folders
 from spmdcache.keys.parts import Part, combine, hexdigest, show, text_part
@@ -20,7 +21,9 @@ from spmdcache.settings import Settings
 # Values of these types are equal only if their digests are, so they stand for themselves.
 _PLAIN = frozenset({int, str, type(None)})
 _NO_PACKAGES: frozenset[str] = frozenset()
-_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+# Every cached function there is.
+generators: weakref.WeakSet[Generator] = weakref.WeakSet()
 
 # (slot, reading, names, inputs, packages). A plain tuple, since every hit makes one.
 # The slot, the key of the memory tier, is (generator, code digest, a token per input).
@@ -43,8 +46,12 @@ class Generator:
         self.name = options.name or _name_of(function)
         self.signature = Signature(function, self.name, options)
         self.identity = _identity(function, options)
-        self.hits = self.disk_hits = self.misses = self.repaired = 0
         self._policy: Policy | None = None
+        self.reset_counts()
+        generators.add(self)
+
+    def reset_counts(self) -> None:
+        self.hits = self.disk_hits = self.misses = self.repaired = 0
 
     def info(self) -> CacheInfo:
         return CacheInfo(self.hits, self.disk_hits, self.misses, self.repaired)
@@ -164,19 +171,6 @@ class Call:
 
     def __str__(self) -> str:
         return f"{self.title} at {call_site()}"
-
-
-def frames_to_caller() -> int:
-    """How far up from here the innermost frame outside this package is."""
-    frame, depth = sys._getframe(), 0
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
-        frame, depth = frame.f_back, depth + 1
-    return depth
-
-
-def call_site() -> str:
-    frame = sys._getframe(frames_to_caller() - 1)
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def _name_of(function: Callable[..., Any]) -> str:

@@ -91,8 +91,7 @@ def _generate_together(task: Task, group: Group) -> Parcel:
         return parcel
     inside = Scope(task.policy.settings, disk=group.rank == 0, collective=True)
     outputs, error = attempt(lambda: task.generate(inside))
-    # After a failure the others may be stuck in the generator's own collectives, for ever.
-    group.report(b"", call, error, patient=error is None)
+    group.report(b"", call, error, together=True)
     assert outputs is not None
     with phase("broadcast"):
         return group.from_root(lambda: pack(outputs[1], call), call)

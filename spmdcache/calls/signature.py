@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spmdcache.calls.options import Options
+from spmdcache.collective.communicators import attribute_of
 
 Values = tuple[Any, ...]
 Finder = Callable[[Values, Values, dict[str, Any]], Any]
@@ -73,7 +74,7 @@ def _without(keywords: dict[str, Any], names: set[str]) -> dict[str, Any]:
 
 def _finder(comm: Any, comm_at: int | None, parameters: list[inspect.Parameter]) -> Finder:
     """Finds something that stands for a communicator; None is the world."""
-    if callable(comm) and not hasattr(comm, "comm"):
+    if callable(comm) and attribute_of(comm) is None:
         return lambda values, args, kwargs: comm(*args, **kwargs)
     if comm is not None:
         return lambda values, args, kwargs: comm
@@ -83,6 +84,6 @@ def _finder(comm: Any, comm_at: int | None, parameters: list[inspect.Parameter])
         found = kwargs.get("comm") if comm_at is None else values[comm_at]
         if found is not None:
             return found
-        return getattr(values[0] if first_is_named else args and args[0], "comm", None)
+        return attribute_of(values[0] if first_is_named else args and args[0])
 
     return find

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from spmdcache import canonical
 from spmdcache.calls import log
-from spmdcache.calls.generator import call_site, frames_to_caller
 from spmdcache.calls.petsc import phase
+from spmdcache.calls.site import call_site, frames_to_caller
 from spmdcache.calls.task import Task
 from spmdcache.collective.group import Factions, Group
 from spmdcache.collective.parcels import Parcel, attempt, dumps, loads, pack
@@ -58,7 +58,7 @@ def generate_everywhere(task: Task, group: Group) -> tuple[Parcel, Mismatch | No
         return Output(raw, value, task.comparable(value))
 
     subject = Subject(call.generator.name, call.arguments, call.key, task.policy.settings)
-    output, mismatch = compare_ranks(group, work, subject, call, communicates=task.together)
+    output, mismatch = compare_ranks(group, work, subject, call, together=task.together)
     if mismatch is None or task.policy.verify == "warn":
         with phase("broadcast"):
             parcel = group.from_root(lambda: pack(output.value, call), call)
@@ -82,7 +82,7 @@ def compare_ranks(
     subject: Subject,
     what: object,
     *,
-    communicates: bool = False,
+    together: bool = False,
 ) -> tuple[Output, Mismatch | None]:
     """Run `work` on every rank. If the outputs differ, rank 0 dumps one of each variant."""
 
@@ -92,9 +92,7 @@ def compare_ranks(
 
     result, error = attempt(digested)
     with phase("compare"):
-        # After a failure the others may be stuck in the generator's own collectives, for ever.
-        patient = error is None or not communicates
-        factions = group.report(result[1] if result else b"", what, error, patient=patient)
+        factions = group.report(result[1] if result else b"", what, error, together=together)
     assert result is not None
     return result[0], _explain(group, factions, result[0], subject, what) if factions else None
 

@@ -10,9 +10,10 @@ from typing import Any
 
 from spmdcache import canonical
 from spmdcache.calls import log, provenance
-from spmdcache.calls.generator import Call, call_site
+from spmdcache.calls.generator import Call
 from spmdcache.calls.options import Policy
 from spmdcache.calls.petsc import phase
+from spmdcache.calls.site import call_site
 from spmdcache.collective import world
 from spmdcache.collective.parcels import Parcel, dumps, loads
 from spmdcache.collective.scope import Scope

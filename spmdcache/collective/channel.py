@@ -150,7 +150,7 @@ class Channel:
     def _finish(self, request: Any, what: object, patient: bool) -> None:
         try:
             if not waits.spin(request):
-                waits.sleep_until_done(request, self._watch(what, patient))
+                waits.sleep_until_done(request, self._watch(what, patient), self)
         except BaseException:
             self._abandon(request)
             raise

@@ -15,6 +15,13 @@ from spmdcache.errors import SPMDError
 _MOST_HOPS = 8
 
 
+def attribute_of(source: Any, default: object = None) -> Any:
+    """`source.comm`. Reading it from a PETSc object that was destroyed would crash."""
+    if type(source).__module__ == "petsc4py.PETSc" and getattr(source, "handle", None) == 0:
+        return runtime.library().COMM_NULL
+    return getattr(source, "comm", default)
+
+
 def unwrap(source: Any) -> Any:
     """The mpi4py or PETSc communicator of `source`, through any `.comm`; None is the world."""
     mpi = runtime.library()
@@ -24,7 +31,7 @@ def unwrap(source: Any) -> Any:
             return mpi.COMM_WORLD
         if isinstance(found, mpi.Comm) or hasattr(found, "tompi4py"):
             return found
-        found = getattr(found, "comm", found)
+        found = attribute_of(found, found)
     raise SPMDError(
         f"a {type(source).__name__} is not a communicator: pass an mpi4py or PETSc "
         "communicator, or an object with one as its .comm"

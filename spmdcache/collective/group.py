@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 from spmdcache.collective.channel import Channel
 from spmdcache.collective.parcels import Failure, Parcel, attempt, dumps, loads, pack
 from spmdcache.diagnose.ranks import named
-from spmdcache.errors import GenerationError, KeyMismatchError
+from spmdcache.errors import CollectiveTimeoutError, GenerationError, KeyMismatchError
 from spmdcache.settings import LEAST_STRICT_FIRST, Settings
 
 T = TypeVar("T")
@@ -84,10 +84,19 @@ class Group:
             self.channel.barrier(what)
 
     def report(
-        self, claim: bytes, what: object, error: BaseException | None, *, patient: bool = True
+        self, claim: bytes, what: object, error: BaseException | None, *, together: bool = False
     ) -> Factions:
-        """As `arrive`, after work that may take any time."""
-        return self._poll(_Step.REPORT, claim, error, what, patient=patient)
+        """As `arrive`, after work that may take any time.
+
+        If the work was done `together`, a rank that failed may have left the others stuck in
+        a collective of the work's own, so that rank waits only until the deadline.
+        """
+        try:
+            return self._poll(_Step.REPORT, claim, error, what, patient=not (together and error))
+        except CollectiveTimeoutError as timeout:
+            if together and timeout is not error:
+                timeout.__cause__ = error
+            raise
 
     def differ(self, claim: bytes, what: object) -> bool:
         """Whether any two ranks' claims differ, without the cost of learning whose."""

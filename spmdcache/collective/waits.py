@@ -20,8 +20,8 @@ _SPIN = 1e-3
 _LONGEST_NAP = 5e-3
 _ROLL_CALL_TAG = 1
 
-# Called before each nap. One that raises ends the wait.
-interrupts: list[Callable[[], None]] = []
+# Called with the waiting channel before each nap. One that raises ends the wait.
+interrupts: list[Callable[[Any], None]] = []
 
 _log = logging.getLogger("spmdcache")
 _yield: Callable[[], None] = getattr(os, "sched_yield", lambda: None)
@@ -133,12 +133,12 @@ def spin(request: Any) -> bool:
     return False
 
 
-def sleep_until_done(request: Any, watch: Watch | Deadline) -> None:
+def sleep_until_done(request: Any, watch: Watch | Deadline, channel: object) -> None:
     start = time.monotonic()
     # Each Test advances a collective by one round at most.
     while not (request.Test() or request.Test() or request.Test()):
         waited = time.monotonic() - start
         watch.tick(waited)
         for interrupt in interrupts:
-            interrupt()
+            interrupt(channel)
         time.sleep(min(waited / 16, _LONGEST_NAP))

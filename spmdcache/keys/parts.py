@@ -69,6 +69,9 @@ class _Brief(reprlib.Repr):
             if len(names) <= self.maxlist:
                 fields = (f"{name}={self.repr1(getattr(x, name), level - 1)}" for name in names)
                 return f"{cls.__name__}({', '.join(fields)})"
+        if cls.__module__ == "ufl.form" and hasattr(x, "integrals"):
+            kinds = dict.fromkeys(integral.integral_type() for integral in x.integrals())
+            return f"<Form over {', '.join(kinds)}>"
         return f"<{cls.__name__}>"
 
 

@@ -1,0 +1,25 @@
+"""Where in the user's program the current cached call was made."""
+
+from __future__ import annotations
+
+import sys
+
+from spmdcache.keys.origin import package_of
+
+_NOT_THE_USERS = frozenset(
+    {"spmdcache", "contextlib", "decorator", "functools", "logging"}
+    | {"dolfinx", "firedrake", "petsctools", "pyadjoint", "pyop2", "ufl"}
+)
+
+
+def frames_to_caller() -> int:
+    """How far up from here the innermost frame of the user's code is."""
+    frame, depth = sys._getframe(), 0
+    while frame.f_back and package_of(frame.f_globals.get("__name__")) in _NOT_THE_USERS:
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
+def call_site() -> str:
+    frame = sys._getframe(frames_to_caller() - 1)
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
