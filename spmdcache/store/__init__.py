@@ -69,7 +69,7 @@ class Store:
                     return entry
             except Unusable as error:
                 self._refused[key] = error.with_traceback(None)  # its frames hold the payload
-                _log.info("spmdcache: not using %s: %s", folder.path_of(key), error)
+                _log.info("not using %s: %s", folder.path_of(key), error)
             except _FAULTS as error:
                 self._warn(self._name(folder), error)
         return self._from_layers(key)
@@ -127,7 +127,7 @@ class Store:
     def _warn(self, place: str, fault: object) -> None:
         if place not in self._faults:
             self._faults[place] = text = getattr(fault, "strerror", None) or str(fault)
-            _log.warning("spmdcache: %s is not fully usable: %s. The job goes on.", place, text)
+            _log.warning("%s is not fully usable: %s. The job goes on.", place, text)
 
 
 _shared = functools.lru_cache(maxsize=32)(Store)

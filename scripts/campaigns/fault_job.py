@@ -1,0 +1,222 @@
+"""One `mpiexec` job of the fault campaign: runs programs until they are done or it is killed."""
+
+import collections
+import contextlib
+import faulthandler
+import functools
+import json
+import logging
+import os
+import random
+import shutil
+import signal
+import sys
+import threading
+import time
+import types
+import warnings
+from pathlib import Path
+
+import fault_programs
+from fault_programs import RIGHT, Seen
+from mpi4py import MPI
+
+import spmdcache
+from spmdcache.store.folder import Folder
+
+WORLD = MPI.COMM_WORLD
+CACHE = Path(os.environ["SPMD_CACHE_DIR"])
+
+
+class Trouble:
+    """What this rank's generators suffer in the current step."""
+
+    delay, failure, failed = 0.0, None, False
+
+    def strike(self, result, *, outermost=True):
+        if self.delay:
+            time.sleep(self.delay)
+        # An inner call's result is only part of the one that travels.
+        if self.failure is None or (self.failure == "unpicklable result" and not outermost):
+            return result
+        self.failed = True
+        if self.failure == "unpicklable result":
+            return threading.Lock()
+        raise {
+            "error": ArithmeticError("planned"),
+            "exit": SystemExit(3),
+            "interrupt": KeyboardInterrupt(),
+            "unpicklable error": ValueError(threading.Lock()),
+        }[self.failure]
+
+
+def generators(cached, trouble):
+    """The functions that programs call. `seed` keeps each program's keys to itself."""
+
+    @cached()
+    def table(seed, n, comm):
+        size = [10, 3000, 90_000][n % 3]
+        return trouble.strike((n, random.Random(f"{seed} {n}").randbytes(size)))
+
+    @cached()
+    def kernel(seed, n, comm):
+        a, b = {f"left{n}", f"right{n}"}  # in each rank's own hash order
+        body = f"double {a} = x * {seed}, {b} = x + {n}; return {a} - {b};"
+        return trouble.strike(f"double f(double x) {{ {body} }}")
+
+    @cached()
+    def chain(seed, n, comm):
+        below = chain(seed, n - 1, comm) if n % 4 else ()
+        return trouble.strike((*below, seed + n), outermost=False)
+
+    @cached()
+    def nested(seed, n, comm):
+        return trouble.strike({"n": n, "chain": chain(seed, n, comm)})
+
+    @cached(generate="all", key=lambda seed, n, comm: (seed, n))
+    def together(seed, n, comm):
+        return trouble.strike([seed, comm.allreduce(n)])
+
+    @cached(persist=False)
+    def in_memory(seed, n, comm):
+        return trouble.strike((seed, n, chain(seed, n, comm)))
+
+    @cached()
+    def by_rank(seed, n, comm):
+        return trouble.strike((seed, n, comm.rank))
+
+    every = table, kernel, chain, nested, together, in_memory, by_rank
+    return {function.__name__: function for function in every}
+
+
+TROUBLE = Trouble()
+COUNTS = collections.Counter()
+CACHED = generators(lambda **options: spmdcache.cached(ignore=["trouble"], **options), TROUBLE)
+UNCACHED = generators(lambda **options: lambda function: function, Trouble())
+
+
+@functools.lru_cache
+def right_value(name, seed, n, size):
+    """What the plain function gives on rank 0 of `size`, worked out without communication."""
+    alone = types.SimpleNamespace(rank=0, allreduce=lambda number: number * size)
+    return spmdcache.canonicalize(UNCACHED[name](seed, n, alone))
+
+
+def damage(kind, rng):
+    """Done while other ranks and groups are in their calls, so any file may vanish."""
+    folder = Folder(CACHE)
+    with contextlib.suppress(OSError, IndexError, ValueError, spmdcache.SPMDError):
+        recent = sorted(folder.files())[-6:]
+        key, other = rng.choice(recent).key, rng.choice(recent).key
+        file = Path(folder.path_of(key))
+        data = bytearray(file.read_bytes())
+        if kind == "flip":
+            data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
+            file.write_bytes(data)
+        elif kind == "truncate":
+            file.write_bytes(data[: rng.randrange(len(data))])
+        elif kind == "swap":
+            shutil.copyfile(folder.path_of(other), file)
+        elif kind == "junk pickle" and (entry := folder.read(key)):
+            folder.write(entry._replace(payload=b"cno_such_module\nKernel\n."))
+        elif kind == "delete":
+            file.unlink()
+        elif kind == "index":
+            (CACHE / "entries/index-1").write_bytes(rng.randbytes(rng.choice([0, 7, 96])))
+        elif kind == "everything":
+            shutil.rmtree(CACHE)
+
+
+def call(step, seed, comm):
+    name, numbers = step.function, list(step.numbers)
+    if step.dissent and comm.rank == step.culprit:
+        if step.dissent == "function":
+            name = "kernel" if name == "table" else "table"
+        else:
+            numbers[-1] = numbers[-1] + 10 if step.dissent == "argument" else threading.Lock()
+    if step.mapped:
+        return CACHED[name].map([seed] * len(numbers), numbers, [comm] * len(numbers))
+    return [CACHED[name](seed, numbers[0], comm)]
+
+
+def take(step, where, seed, comm):
+    guilty = comm.rank == step.culprit
+    if step.damage and guilty:
+        damage(step.damage, random.Random(f"{seed} {where}"))
+    if comm.rank in step.late:
+        time.sleep(step.late[comm.rank])
+    TROUBLE.delay, TROUBLE.failed = step.slow.get(comm.rank), False
+    TROUBLE.failure = step.failure if guilty else None
+    try:
+        values = call(step, seed, comm)
+        if comm.rank in step.again and not step.mapped:
+            values += call(step, seed, comm)
+    except BaseException as error:
+        return Seen(where, type(error).__name__, str(error)[:500], TROUBLE.failed)
+    right = [right_value(step.function, seed, n, comm.size) for n in step.numbers]
+    if comm.rank in step.again and not step.mapped:
+        right *= 2
+    if values == right:
+        return Seen(where, RIGHT, "", TROUBLE.failed)
+    return Seen(where, "a wrong value", f"{values!r:.200}, not {right!r:.200}", TROUBLE.failed)
+
+
+def run(program, may_kill):
+    """What this rank saw. Between steps the ranks do not wait for each other."""
+    colours = [
+        next(colour for colour, group in enumerate(groups) if WORLD.rank in group)
+        for groups in program.partitions
+    ]
+    comms = [WORLD]
+    for groups, colour in list(zip(program.partitions, colours, strict=True))[1:]:
+        comms.append(WORLD.Split(colour, groups[colour].index(WORLD.rank)))
+    kill = program.kill if may_kill and program.kill and program.kill.rank == WORLD.rank else None
+    seen = []
+    for number, phase in enumerate(program.phases):
+        if kill and kill.phase == number:
+            signal.setitimer(signal.ITIMER_REAL, kill.after)  # fatal, wherever it lands
+        if phase.forget:
+            forget()
+        comm, colour = comms[phase.partition], colours[phase.partition]
+        with spmdcache.configure(**phase.settings):
+            for position, step in enumerate(phase.steps[colour]):
+                seen.append(take(step, (number, colour, position), program.seed, comm))
+    while kill:
+        signal.pause()
+    forget()
+    for comm in comms[1:]:
+        comm.Free()
+    return seen
+
+
+def forget():
+    for function in CACHED.values():
+        COUNTS.update(function.cache_info()._asdict())
+        function.cache_clear()
+
+
+def main(log, first, stop, spared, kill_rate, patience):
+    logging.getLogger("spmdcache").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore", spmdcache.CodeMismatchWarning)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    for seed in range(first, stop):
+        faulthandler.dump_traceback_later(patience, exit=True)
+        program = fault_programs.program(seed, WORLD.size, kill_rate)
+        if program.kill:
+            WORLD.Barrier()  # the last verdict is on file first
+        seen_by_rank = WORLD.gather(run(program, may_kill=seed != spared))
+        if WORLD.rank == 0:
+            outcomes = {each.where: each.outcome for seen in seen_by_rank for each in seen}
+            verdict = {
+                "seed": seed,
+                "faults": fault_programs.judge(program, seen_by_rank),
+                "outcomes": collections.Counter(outcomes.values()),
+                "counts": {f"{name} on rank 0": count for name, count in COUNTS.items()},
+            }
+            with open(log, "a") as file:
+                print(json.dumps(verdict), file=file)
+        COUNTS.clear()
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

@@ -1,0 +1,41 @@
+"""Check the canonical form of random loopy kernels against loopy and the C compiler.
+
+    python scripts/campaigns/loopy_kernels.py --minutes 10 [--first SEED]
+
+Each seed is one program: a respelling must give the same form, the form must compute the same
+bits, and no mutant that computes other bits may merge with it. Exits 1 if a seed fails.
+"""
+
+import argparse
+import itertools
+import os
+import sys
+import traceback
+from collections import Counter
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
+
+from support.loopy_spelling import check
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--minutes", type=float, default=10, help="of CPU time, with the compiler's")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    options = parser.parse_args()
+    counts = Counter(failed=0)
+    for seed in itertools.count(options.first):
+        try:
+            counts.update(check(seed))
+        except Exception:
+            counts["failed"] += 1
+            print(f"seed {seed}:", traceback.format_exc(limit=-2), flush=True)
+        if sum(os.times()[:4]) > 60 * options.minutes:
+            break
+    print(f"seeds {options.first} to {seed}:", ", ".join(f"{n} {what}" for what, n in counts.items()))
+    return 1 if counts["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

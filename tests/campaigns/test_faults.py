@@ -1,0 +1,57 @@
+"""A quick run of the fault campaign, and proof that it can fail."""
+
+import json
+import sys
+
+import pytest
+from support.jobs import TESTS, run
+
+CAMPAIGN = TESTS.parent / "scripts/campaigns/faults.py"
+
+
+def campaign(launch, options, plant=""):
+    """`plant` is code that every rank runs first, to break the library."""
+    (launch.folder / "sitecustomize.py").write_text(plant)
+    env = launch.environment({"PYTHONPATH": launch.folder})
+    done = run([sys.executable, CAMPAIGN, "--json", *options.split()], env=env, timeout=600)
+    assert done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+def test_random_programs_with_faults_give_no_wrong_value_and_no_hang(launch):
+    status, result = campaign(launch, "--programs 90 --batch 30 --kills 0.04")
+    assert (status, result["faults"]) == (0, [])
+    assert set(result["outcomes"]) >= {
+        "the right value",
+        "killed jobs",
+        "hits on rank 0",
+        "disk_hits on rank 0",
+        "ArithmeticError",
+        "CacheMissError",
+        "CodeMismatchError",
+        "GenerationError",
+        "KeyMismatchError",
+        "UnkeyableError",
+    }
+
+
+@pytest.mark.parametrize(
+    ("plant", "options", "symptom"),
+    [
+        (
+            "from spmdcache.store import entry; entry.crc32 = lambda *data: 0",
+            "--programs 100",
+            "a wrong value",
+        ),
+        (
+            "import signal, spmdcache.store as s; s.Store.save = lambda *entry: signal.pause()",
+            "--programs 1 --patience 2",
+            "the job hung",
+        ),
+    ],
+    ids=["no checksum", "a write that never returns"],
+)
+def test_a_planted_fault_is_found(launch, plant, options, symptom):
+    status, result = campaign(launch, f"{options} --ranks 2 --kills 0", plant)
+    assert status == 1
+    assert any(symptom in fault["fault"] for fault in result["faults"])
