@@ -1,0 +1,96 @@
+"""The parts of Firedrake that call TSFC and loopy themselves, on every rank.
+
+Multigrid transfers, point location and evaluation, supermeshes, `PatchPC` and `FDMPC` paste
+generated C into templates. Each is collective, so while it runs those calls can be too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import loopy
+from firedrake import function, pointquery_utils, supermeshing
+from firedrake.mg import kernels as transfers
+from firedrake.preconditioners import fdm
+from firedrake.preconditioners.patch import PatchCallable
+
+from spmdcache.canonical import canonicalize
+from spmdcache.errors import KeyMismatchError
+from spmdcache.integrations.firedrake.forms import compile_interpolation
+from spmdcache.integrations.firedrake.generators import generator, running_on, together
+from spmdcache.integrations.seams import Patches
+
+_host_generate_code = loopy.generate_code_v2
+_host_dual_evaluation = transfers.compile_expression_dual_evaluation
+
+
+def _generate(comm: Any, kernel: Any) -> Any:
+    return _host_generate_code(kernel).device_code()
+
+
+_device_code = generator(_generate, "generate_code")
+
+
+class _Code(NamedTuple):
+    """All that those callers use of loopy's result."""
+
+    text: str
+
+    def device_code(self) -> str:
+        return self.text
+
+
+@functools.wraps(_host_generate_code)
+def _generate_code(t_unit: Any) -> Any:
+    comm = together.get()
+    if comm is None:
+        return _host_generate_code(t_unit)
+    with contextlib.suppress(KeyMismatchError):
+        return _Code(_device_code(comm, t_unit))
+    # Each rank built the kernel for itself: perhaps they differ only in names and order.
+    return _Code(_device_code(comm, canonicalize(t_unit)))
+
+
+def _dual_evaluation(*args: Any, **kwargs: Any) -> Any:
+    comm = together.get()
+    if comm is None:
+        return _host_dual_evaluation(*args, **kwargs)
+    return compile_interpolation(comm, *args, **kwargs)
+
+
+def _collective(fn: Callable[..., Any], comm_of: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(fn)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with running_on(comm_of(*args, **kwargs)):
+            return fn(*args, **kwargs)
+
+    return call
+
+
+def _fdm_code(kernel: Any, comm: Any) -> Any:
+    """Replaces a disk cache of its own that `FDMPC` has every rank read."""
+    return _device_code(comm, kernel.code)
+
+
+def _patch_code(self: Any) -> Any:
+    return _device_code(self.form.ufl_domains()[0].comm, self.kinfo.kernel.code)
+
+
+def patch(patches: Patches) -> None:
+    communicators: dict[Any, Callable[..., Any]] = {
+        function.make_c_evaluate: lambda function, *_, **__: function.comm,
+        pointquery_utils.src_locate_cell: lambda mesh, tolerance=None: mesh.comm,
+        supermeshing.assemble_mixed_mass_matrix: lambda V_A, V_B: V_A.comm,
+        transfers.prolong_kernel: lambda expression, Vf: Vf.comm,
+        transfers.prolong_matrix_kernel: lambda Vc, Vf: Vf.comm,
+        transfers.restrict_kernel: lambda Vf, Vc: Vf.comm,
+    }
+    replacements = {fn: _collective(fn, comm_of) for fn, comm_of in communicators.items()}
+    replacements[_host_generate_code] = _generate_code
+    replacements[fdm.cache_generate_code] = _fdm_code
+    patches.replace(replacements)
+    patches.set(transfers, "compile_expression_dual_evaluation", _dual_evaluation)
+    patches.set(PatchCallable, "_local_kernel_code", property(_patch_code))

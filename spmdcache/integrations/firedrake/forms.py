@@ -1,0 +1,112 @@
+"""TSFC: forms and interpolations to loopy kernels."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import firedrake
+import tsfc
+import ufl
+from firedrake import interpolation, tsfc_interface
+
+from spmdcache.canonical.ufl import canonical_form, steady_order
+from spmdcache.integrations.firedrake.generators import generator
+from spmdcache.integrations.firedrake.kernels import SplitKernels
+from spmdcache.integrations.seams import Patches
+from spmdcache.keys import fingerprint
+
+_assemble = importlib.import_module("firedrake.assemble")  # a function hides the module's name
+
+_host_compile_form = inspect.unwrap(tsfc_interface.compile_form)
+_host_make_global_kernel = _assemble._make_global_kernel
+
+
+def settled(defaults: Mapping[str, Any], given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """All parameters that will apply, in one order."""
+    return dict(sorted({**defaults, **(given or {})}.items()))
+
+
+def _generate_form(
+    comm: Any, form: Any, name: str, parameters: Any, split: bool, unsplit: Any, diagonal: bool
+) -> SplitKernels:
+    dont_split = [form.coefficients()[number] for number in unsplit]
+    with steady_order():
+        form = canonical_form(form)
+        kernels = _host_compile_form(form, name, parameters, split, dont_split, diagonal)
+    return SplitKernels.of(kernels)
+
+
+_form_kernels = generator(_generate_form, "compile_form")
+
+
+@functools.wraps(_host_compile_form)
+def compile_form(
+    form: Any,
+    name: str,
+    parameters: Mapping[str, Any] | None = None,
+    split: bool = True,
+    dont_split: Any = (),
+    diagonal: bool = False,
+) -> Any:
+    if not isinstance(form, ufl.Form) or form.empty():
+        return _host_compile_form(form, name, parameters, split, dont_split, diagonal)
+    comm = form.ufl_domains()[0].comm
+    parameters = settled(firedrake.parameters["form_compiler"], parameters)
+    unsplit = tsfc_interface._make_dont_split_numbers(dont_split, form)
+    return _form_kernels(comm, form, name, parameters, split, unsplit, diagonal).restored
+
+
+def _compile_block(form: Any, **options: Any) -> Any:
+    """TSFC without PyOP2's caches, which are collective."""
+    return tsfc.compile_form(form, **options)
+
+
+def _generate_interpolation(
+    comm: Any, expression: Any, element: Any, domain: Any, parameters: Any, name: str | None
+) -> Any:
+    with steady_order():
+        return tsfc.compile_expression_dual_evaluation(
+            canonical_form(expression), element, domain=domain, parameters=parameters, name=name
+        )
+
+
+_interpolation_kernel = generator(_generate_interpolation, "compile_interpolation")
+
+
+def compile_interpolation(
+    comm: Any,
+    expression: Any,
+    ufl_element: Any,
+    *,
+    domain: Any = None,
+    parameters: Mapping[str, Any] | None = None,
+    name: str | None = None,
+) -> Any:
+    parameters = settled(tsfc.default_parameters(), parameters)
+    return _interpolation_kernel(comm, expression, ufl_element, domain, parameters, name)
+
+
+def _make_global_kernel(form: Any, *args: Any, **kwargs: Any) -> Any:
+    """Lend Firedrake's local cache our key, so that a new form is not hashed a second time."""
+    if not isinstance(form, ufl.Form):
+        return _host_make_global_kernel(form, *args, **kwargs)
+    signature, form._signature = form._signature, fingerprint(form)
+    try:
+        return _host_make_global_kernel(form, *args, **kwargs)
+    finally:
+        form._signature = signature
+
+
+def patch(patches: Patches) -> None:
+    patches.set(tsfc_interface, "tsfc_compile_form", _compile_block)
+    patches.set(_assemble, "_make_global_kernel", _make_global_kernel)
+    patches.replace(
+        {
+            tsfc_interface.compile_form: compile_form,
+            interpolation.compile_expression: compile_interpolation,
+        }
+    )

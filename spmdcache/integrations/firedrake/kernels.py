@@ -1,0 +1,83 @@
+"""PyOP2's local kernels: their keys, and the shape in which they are stored."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pyop2.local_kernel import Kernel, LocalKernel
+
+from spmdcache.errors import UnkeyableError
+from spmdcache.integrations.seams import Patches
+from spmdcache.keys import fingerprint
+
+_OPTIONS = (
+    "cpp",
+    "flop_count",
+    "headers",
+    "include_dirs",
+    "ldargs",
+    "requires_zeroed_output_arguments",
+    "user_code",
+    "events",
+)
+
+_host_key = LocalKernel._immutable_cache_key.func
+
+
+class _Parts(NamedTuple):
+    """A local kernel as plain data, so that strict mode finds the loopy kernel in it."""
+
+    code: Any
+    name: str
+    accesses: Any
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class SplitKernels:
+    """What compiling a form or a Slate expression gives."""
+
+    stored: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, kernels: Iterable[Any]) -> SplitKernels:
+        return cls(tuple(_with_kernel(each, _parts(each.kinfo.kernel)) for each in kernels))
+
+    @functools.cached_property
+    def restored(self) -> tuple[Any, ...]:
+        return tuple(_with_kernel(each, _kernel(each.kinfo.kernel)) for each in self.stored)
+
+
+def _with_kernel(split: Any, kernel: Any) -> Any:
+    return split._replace(kinfo=split.kinfo._replace(kernel=kernel))
+
+
+def _parts(kernel: Any) -> _Parts:
+    options = {name: getattr(kernel, name) for name in _OPTIONS}
+    return _Parts(kernel.code, kernel.name, kernel.accesses, options)
+
+
+def _kernel(parts: _Parts) -> Any:
+    return Kernel(parts.code, parts.name, accesses=parts.accesses, **parts.options)
+
+
+def key_with_code(kernel: Any, code: Any) -> str:
+    """The key that `kernel` would have if this were its code."""
+    return fingerprint((code, kernel.name, *(getattr(kernel, name) for name in _OPTIONS)))
+
+
+def _key(kernel: Any) -> str:
+    """Stands in for PyOP2's key, which for loopy kernels changes with the hash seed."""
+    try:
+        return key_with_code(kernel, kernel.code)
+    except UnkeyableError:
+        return str(_host_key(kernel))
+
+
+def patch(patches: Patches) -> None:
+    key = functools.cached_property(_key)
+    key.__set_name__(LocalKernel, "_immutable_cache_key")
+    patches.set(LocalKernel, "_immutable_cache_key", key)

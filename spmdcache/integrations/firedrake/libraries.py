@@ -1,0 +1,97 @@
+"""C to shared libraries, with PyOP2's choice of compiler and flags."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import json
+import shlex
+from collections.abc import Iterable
+from typing import Any
+
+import petsctools
+from packaging.version import Version
+from pyop2 import compilation, exceptions
+from pyop2.configuration import configuration
+from pyop2.mpi import COMM_SELF
+
+from spmdcache.calls import collectives
+from spmdcache.errors import CompileError
+from spmdcache.integrations.firedrake.generators import generator
+from spmdcache.integrations.seams import Patches
+from spmdcache.keys import fingerprint
+from spmdcache.native import Recipe, build
+from spmdcache.native.inputs import find_program
+from spmdcache.store import Entry, open_store
+
+_COMPILER_ENTRY = ("firedrake.compiler", 1)  # its name and format
+
+
+class CompilationError(CompileError, exceptions.CompilationError):  # type: ignore[misc]
+    """Caught as spmdcache's error and as PyOP2's."""
+
+
+@functools.cache
+def _sniff(program: str) -> list[str]:
+    found = compilation.sniff_compiler(program, COMM_SELF)
+    return [found.func.__name__, str(found.keywords["version"] or "")]
+
+
+def _find_compiler(comm: Any, program: str) -> list[str]:
+    """PyOP2's class for this compiler, and its version, which decide the flags.
+
+    The last answer is kept on disk for frozen runs, whose nodes may have no compiler to ask.
+    """
+    settings = collectives.settings_of(comm)
+    store, key = open_store(settings), fingerprint((_COMPILER_ENTRY, program))
+    entry = store.load(key)
+    last: list[str] = json.loads(bytes(entry.payload)) if entry else []
+    if last and (settings.frozen or not find_program(program)):
+        return last
+    if not find_program(program):
+        raise CompileError(f"cannot find {program!r}, the compiler that PETSc was built with")
+    found = _sniff(program)
+    if found != last and not settings.frozen:
+        store.save(Entry(key, _COMPILER_ENTRY[0], {}, json.dumps(found).encode()))
+    return found
+
+
+_compiler = generator(_find_compiler, "find_compiler", persist=False, compare=False)
+
+
+def _recipe(extension: str, cppargs: Iterable[str], ldargs: Iterable[str], comm: Any) -> Recipe:
+    cpp = extension == "cpp"
+    make = compilation._compiler  # from set_default_compiler
+    if make is None:
+        name, version = _compiler(comm, petsctools.get_petscvariables()["CXX" if cpp else "CC"])
+        make = functools.partial(
+            getattr(compilation, name), version=Version(version) if version else None
+        )
+    compiler = make(cppargs, ldargs, debug=configuration["debug"])
+    link_flags = compilation.expandWl(compiler.ldflags) if compiler.ld else compiler.ldflags
+    return Recipe(
+        compiler=(compiler.cxx if cpp else compiler.cc,),
+        flags=tuple(map(str, compiler.cxxflags if cpp else compiler.cflags)),
+        link_flags=tuple(map(str, link_flags)),
+        suffix=f".{extension}",
+        linker=tuple(shlex.split(compiler.ld or "")),
+    )
+
+
+def load(
+    code: str,
+    extension: str,
+    cppargs: Iterable[str] = (),
+    ldargs: Iterable[str] = (),
+    comm: Any = None,
+) -> ctypes.CDLL:
+    """Compile `code` on one rank of `comm`, and load it from memory on all."""
+    try:
+        recipe = _recipe(extension, cppargs, ldargs, comm)
+        return build(code, recipe, comm, name="firedrake.load", respell=False, watch=False).cdll()
+    except CompileError as error:
+        raise CompilationError(*error.args) from None
+
+
+def patch(patches: Patches) -> None:
+    patches.replace({compilation.load: load})

@@ -1,0 +1,84 @@
+"""Slate: linear algebra on element tensors, to loopy kernels."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import firedrake
+from firedrake.petsc import PETSc
+from firedrake.slate import slate
+from firedrake.slate.slac import compiler
+
+from spmdcache.calls import Named
+from spmdcache.canonical.ufl import steady_order
+from spmdcache.integrations.firedrake.forms import settled
+from spmdcache.integrations.firedrake.generators import generator
+from spmdcache.integrations.firedrake.kernels import SplitKernels
+from spmdcache.integrations.seams import Patches
+from spmdcache.keys import fingerprint
+
+_host_compile_expression = inspect.unwrap(compiler.compile_expression)
+
+# What a node may hold beside its operands or its form.
+_ATTRIBUTES = ("_indices", "decomposition", "diagonal", "scalar")
+
+
+def _digest(expression: Any) -> str:
+    """Remembered on the expression. Slate's own hash misses which data its tensors share."""
+    if "_spmdcache_digest" not in vars(expression):
+        # Made at first use, and numbered as they are made: so not on the generating rank alone.
+        for coefficient in expression.coefficients():
+            getattr(coefficient, "subfunctions", None)
+        nodes: dict[Any, tuple[Any, ...]] = {}
+        _describe(expression, expression, nodes)
+        expression._spmdcache_digest = fingerprint([*nodes.values()])
+    return str(expression._spmdcache_digest)
+
+
+def _describe(node: Any, whole: Any, nodes: dict[Any, tuple[Any, ...]]) -> int:
+    """Add `node` to `nodes` after its operands, and return its number. Equal nodes are one."""
+    if node not in nodes:
+        content: Any = [_describe(operand, whole, nodes) for operand in node.operands]
+        if not node.operands:
+            # The kernel takes the whole expression's data: say which of it this form reads.
+            coefficients = [*map(whole.coefficients().index, node.coefficients())]
+            constants = [*map(whole.constants().index, node.constants())]
+            content = (fingerprint(node.form), coefficients, constants)
+        attributes = [vars(node).get(name) for name in _ATTRIBUTES]
+        nodes[node] = (len(nodes), type(node).__name__, attributes, content)
+    number: int = nodes[node][0]
+    return number
+
+
+def _key(comm: Any, expression: Any, parameters: dict[str, Any]) -> Named:
+    profiled = PETSc.Log.isActive()  # the kernel then logs events
+    return Named(expression=_digest(expression), parameters=parameters, profiled=profiled)
+
+
+def _generate(comm: Any, expression: Any, parameters: dict[str, Any]) -> SplitKernels:
+    with steady_order():
+        return SplitKernels.of(_host_compile_expression(expression, dict(parameters)))
+
+
+_slate_kernels = generator(_generate, "compile_slate", key=_key)
+
+
+@functools.wraps(_host_compile_expression)
+def compile_expression(
+    slate_expr: Any, compiler_parameters: Mapping[str, Any] | None = None
+) -> Any:
+    if not isinstance(slate_expr, slate.TensorBase):
+        return _host_compile_expression(slate_expr, compiler_parameters)
+    (mesh,) = slate_expr.ufl_domains()
+    defaults = firedrake.parameters
+    parameters = settled(defaults["form_compiler"], compiler_parameters)
+    own = parameters.pop("slate_compiler", None)
+    parameters["slate_compiler"] = settled(defaults["slate_compiler"], own)
+    return _slate_kernels(mesh.comm, slate_expr, parameters).restored
+
+
+def patch(patches: Patches) -> None:
+    patches.replace({compiler.compile_expression: compile_expression})

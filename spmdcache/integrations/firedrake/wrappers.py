@@ -1,0 +1,133 @@
+"""PyOP2's global kernels: the loop around a local kernel, as C and as a function to call."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import functools
+import inspect
+import numbers
+from typing import Any
+
+from pyop2 import compilation, global_kernel
+from pyop2.parloop import generate_single_cell_wrapper as _host_single_cell_wrapper
+from pyop2.types import Subset
+
+from spmdcache.calls import Named
+from spmdcache.canonical import canonicalize
+from spmdcache.errors import KeyMismatchError
+from spmdcache.integrations.firedrake.generators import generator
+from spmdcache.integrations.firedrake.kernels import key_with_code
+from spmdcache.integrations.seams import Patches
+from spmdcache.keys import fingerprint
+
+_host_generate_code = inspect.unwrap(global_kernel._generate_code_from_global_kernel)
+
+# By the identity of a cached source, which is kept alive beside its function. Each
+# communicator's cache has its own copy of a source, so its ranks agree on what is loaded.
+_loaded: dict[int, tuple[str, Any]] = {}
+
+
+def _plain(value: Any) -> Any:
+    """PyOP2's key as plain data, the same for all values that compare equal."""
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    return str(getattr(value, "numpy_dtype", value))
+
+
+@functools.cache
+def _layout(host_key: tuple[Any, ...]) -> str:
+    """A digest of all that PyOP2's key holds beside the local kernel's code."""
+    (_, *signature), *loop = host_key
+    return fingerprint(_plain((*signature, *loop)))
+
+
+def _key(comm: Any, kernel: Any, code_key: str) -> Named:
+    return Named(name=kernel.name, code=code_key, layout=_layout(kernel.cache_key))
+
+
+def _unprofiled(source: str) -> str:
+    """PyOP2 adds a line under `-log_view` that `petsc.h` makes needless: one source serves both."""
+    return source.replace("#include <petsclog.h>\n", "", 1)
+
+
+def _generate(comm: Any, kernel: Any, code_key: str) -> str:
+    return _unprofiled(_host_generate_code(kernel, comm))
+
+
+_source = generator(_generate, "generate_wrapper", key=_key)
+
+
+def generate_code(kernel: Any, comm: Any) -> Any:
+    try:
+        return _source(comm, kernel, kernel.cache_key[0][0])
+    except KeyMismatchError as error:
+        if error._parts != ("argument code",):
+            raise
+    # Each rank built the local kernel for itself: perhaps they differ only in names and order.
+    return _source(comm, kernel, _canonical_key(kernel.local_kernel))
+
+
+@functools.cache
+def _canonical_key(local_kernel: Any) -> str:
+    return key_with_code(local_kernel, canonicalize(local_kernel.code))
+
+
+def compile_global_kernel(kernel: Any, comm: Any) -> Any:
+    """Replaces PyOP2's memory cache too, behind which strict mode would not see the hits."""
+    source = generate_code(kernel, comm)
+    if id(source) not in _loaded:
+        _loaded[id(source)] = (source, _load(source, kernel, comm))
+    return _loaded[id(source)][1]
+
+
+def _load(source: str, kernel: Any, comm: Any) -> Any:
+    extension = "cpp" if kernel.local_kernel.cpp else "c"
+    library = compilation.load(source, extension, kernel._cppargs, kernel._ldargs, comm)
+    compilation.add_profiling_events(library, kernel.local_kernel.events)
+    function = getattr(library, kernel.name)
+    function.argtypes = kernel.argtypes
+    function.restype = ctypes.c_int
+    return function
+
+
+def _cell_key(comm: Any, iterset: Any, args: Any, *names: Any) -> Named:
+    """Not the loopy kernel that PyOP2 builds, whose loops are named in the order of a set."""
+    layers = iterset._extruded and iterset.constant_layers
+    loop = (isinstance(iterset, Subset), iterset._extruded, iterset._extruded_periodic, layers)
+    layouts = [arg.global_kernel_arg for arg in args]
+    maps = [each for layout in layouts for each in layout.maps]
+    data = [(arg.access, arg.data.dtype) for arg in args]
+    layout = (*loop, *data, *(each.cache_key for each in layouts), *map(maps.index, maps))
+    return Named(names=names, layout=_plain(layout))
+
+
+def _generate_for_cell(comm: Any, iterset: Any, args: Any, *names: Any) -> str:
+    return _unprofiled(_host_single_cell_wrapper(iterset, args, *names))
+
+
+_cell_source = generator(_generate_for_cell, "generate_cell_wrapper", key=_cell_key)
+
+
+def generate_single_cell_wrapper(
+    iterset: Any,
+    args: Any,
+    forward_args: Any = (),
+    kernel_name: str | None = None,
+    wrapper_name: str | None = None,
+) -> Any:
+    return _cell_source(iterset.comm, iterset, args, forward_args, kernel_name, wrapper_name)
+
+
+def patch(patches: Patches) -> None:
+    patches.replace(
+        {
+            global_kernel._generate_code_from_global_kernel: generate_code,
+            _host_single_cell_wrapper: generate_single_cell_wrapper,
+            global_kernel.compile_global_kernel: compile_global_kernel,
+        }
+    )

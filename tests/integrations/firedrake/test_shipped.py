@@ -1,0 +1,57 @@
+"""Firedrake's own tests, with the integration installed.
+
+A sample runs by default. `FIREDRAKE_SHIPPED_TESTS=all` runs every one, which takes hours of CPU.
+"""
+
+import importlib.util
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+SHIPPED = Path(importlib.util.find_spec("firedrake").origin).parent / "_check" / "tests"
+
+# These fail or hang without spmdcache too: their mesh files are not shipped.
+BROKEN = "(test_io_function and ([triangle- or [triangle] or [quadrilateral or [hexahedral))"
+
+SAMPLE = {
+    1: [
+        "regression/test_stokes_mini.py::test_stokes_mini[aij]",
+        "regression/test_locate_cell.py::test_locate_cell_not_found",
+        "supermesh/test_assemble_mixed_mass_matrix.py::test_assemble_mixed_mass_matrix[2-CG-CG-0-0]",
+    ],
+    2: [
+        "output/test_io_function.py::test_io_function_base[triangle_small-DP-0]",
+        "regression/test_interpolate_cross_mesh.py::test_voting_algorithm_edgecases[nprocs=2]",
+    ],
+}
+if EVERY := os.environ.get("FIREDRAKE_SHIPPED_TESTS") == "all":
+    SAMPLE = {ranks: [""] for ranks in (1, 2, 3, 4)}
+
+PYTEST = """
+import os, sys
+os.environ["FIREDRAKE_DISABLE_OPTIONS_LEFT"] = "1"
+import pytest
+from spmdcache.integrations.firedrake import install
+install()
+sys.exit(pytest.main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize("ranks", SAMPLE)
+@pytest.mark.parametrize("modes", [("0", "1"), ("1", "0")], ids=["then strict", "strict first"])
+def test_they_pass_cold_and_then_warm(new_launcher, ranks, modes):
+    launch = new_launcher()
+    shutil.copytree(SHIPPED, launch.folder / "tests")
+    args = ["-xq", "--color=no", "-p", "no:cacheprovider", "-m", f"parallel[{ranks}]"]
+    args += ["-k", f"not {BROKEN}", *(f"tests/firedrake/{test}" for test in SAMPLE[ranks])]
+    for strict in modes:
+        job = launch(
+            PYTEST, ranks, args=args, env={"SPMD_STRICT": strict}, timeout=14400 if EVERY else 900
+        )
+        passed = [int(count) for count in re.findall(r"(\d+) passed", job.stdout)]
+        assert len(passed) == ranks
+        assert min(passed) >= len(SAMPLE[ranks])
+    assert any(launch.cache.iterdir())
