@@ -11,16 +11,22 @@ by spelling. So ranks that pass one program all hit or all miss.
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from spmdcache.calls import collectives
+from spmdcache.calls.generator import call_site
+from spmdcache.canonical import canonicalize
+from spmdcache.collective import scope, world
 from spmdcache.errors import CompileError
+from spmdcache.keys.parts import Part, combine
 from spmdcache.native.agreement import agree
 from spmdcache.native.fetching import Fetcher
 from spmdcache.native.inputs import States
 from spmdcache.native.library import Library
 from spmdcache.native.recipe import Recipe
+from spmdcache.native.shelf import command_parts
 from spmdcache.native.spelling import Source
 from spmdcache.native.toolchain import Built
 
@@ -40,6 +46,11 @@ class _Catalogue:
         self._known: dict[str, _Known] = {}
         self._meanings: dict[str, str] = {}
         self._sketches: set[str] = set()
+        self._locks: dict[str, threading.Lock] = {}
+
+    def lock_for(self, source: Source) -> threading.Lock:
+        """Threads that want one source compile it once."""
+        return self._locks.setdefault(source.digest, threading.Lock())
 
     def find(self, source: Source) -> _Known | None:
         meaning = self._meanings.get(source.text)
@@ -71,28 +82,50 @@ def build(
     """
     own = Source(source, recipe, respell=respell)
     slot = (_Catalogue, recipe, os.environ.get("CC"), respell, watch)
-    catalogue = collectives.memo_of(comm).setdefault(slot, _Catalogue())
-    known: _Known | None = catalogue.find(own)
-    if known and known.watched is None and not collectives.strictness(comm, name):
-        return known.library
-
-    agreed, targets = agree(own, known.meaning if known else own.digest, comm, name)
-    known = catalogue.find(agreed)
-    fetcher = Fetcher(agreed, comm, name)
-    if known is None or (known.watched is not None and fetcher.changed(known.watched)):
-        meaning, builds = fetcher.fetch(targets)
-        library = Library.of(builds[recipe.target()].data)
-        collectives.on_every_rank(comm, name, lambda: _load(name, load, library))
-        known = _Known(library, meaning, _to_watch(builds.values()) if watch else None)
-        catalogue.add(agreed, known)
+    catalogue: _Catalogue = collectives.memo_of(comm).setdefault(slot, _Catalogue())
+    known = before = catalogue.find(own)
+    if not known or known.watched is not None or collectives.strictness(comm, name):
+        with catalogue.lock_for(own):
+            agreed, targets = agree(own, known.meaning if known else own.digest, comm, name)
+            known, fetcher = catalogue.find(agreed), Fetcher(agreed, comm, name)
+            if not known or (known.watched is not None and fetcher.changed(known.watched)):
+                meaning, builds = fetcher.fetch(targets)
+                library = Library.of(builds[recipe.target()].data)
+                collectives.on_every_rank(comm, name, lambda: _load(name, load, library))
+                known = _Known(library, meaning, _to_watch(builds.values()) if watch else None)
+                catalogue.add(agreed, known)
+    _journal(name, own, known, comm, hit=known is before)
     return known.library
 
 
 def _to_watch(builds: Collection[Built]) -> States | None:
-    files = {
-        each: state for built in builds for each, state in built.states.items() if each.is_project
-    }
+    states = {each: state for built in builds for each, state in built.states.items()}
+    files = {each: state for each, state in states.items() if each.is_project}
+    if not all(built.settled for built in builds):
+        return dict.fromkeys(files, "unknown")
     return files if any(files.values()) else None
+
+
+def _journal(name: str, source: Source, known: _Known, comm: object, *, hit: bool) -> None:
+    """The step's code is the source: binaries hold temporary paths, and never compare equal."""
+    if (folder := collectives.settings_of(comm).journal) is not None:
+        from spmdcache.diagnose.journal import open_journal
+
+        parts = command_parts(source.recipe, known.meaning) | {
+            str(each): Part(state, "") for each, state in (known.watched or {}).items() if state
+        }
+        open_journal(folder, *world()).call(
+            function=name,
+            arguments="...",
+            site=call_site(),
+            key=combine(parts),
+            parts=parts,
+            outcome="hit" if hit else "generated",
+            nested=scope.current() is not None,
+            value=source.text,
+            raw=None if hit else source.text,
+            comparable=canonicalize if source.respell else lambda text: text,
+        )
 
 
 def _load(name: str, load: Callable[[Library], object], library: Library) -> None:

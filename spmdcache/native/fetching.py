@@ -101,7 +101,7 @@ class Fetcher:
         for each in outcomes:
             if isinstance(each, CompileError):
                 raise each
-        return dict(filter(None, outcomes))
+        return dict(each for each in outcomes if isinstance(each, tuple))
 
     def _save(self, meaning: str, builds: dict[str, Built]) -> None:
         for target, built in builds.items():

@@ -13,6 +13,7 @@ import shutil
 import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from spmdcache.native.recipe import INCLUDE_OPTIONS, Recipe
@@ -95,11 +96,16 @@ class Survey:
         The user's headers go by their names under the include folders, so the project can
         move. A system header's name is looked for there too, since one could come to hide it.
         """
-        own = _names_under(self._include_dirs, path)
+        own = _names_under(self._include_aliases, path)
         system = [] if own else _names_under(system_dirs, os.path.normpath(path))
         yield from (Input("header", name) for name in own or system)
         if not own:
             yield Input("system header" if system else "file", path)
+
+    @cached_property
+    def _include_aliases(self) -> set[str]:
+        """GCC lists the headers of an `-isystem` folder with its links resolved."""
+        return {*self._include_dirs, *map(os.path.realpath, self._include_dirs)}
 
     def _read(self, kind: str, name: str) -> str:
         match kind:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
 from typing import Any, NamedTuple
 
+import cachetools
 import loopy
 import numpy as np
 from loopy.kernel.array import FixedStrideArrayDimTag
 from loopy.schedule.tools import get_subkernel_arg_info
 from pymbolic.primitives import Product, Sum
 
-from spmdcache.calls import Options
+from spmdcache.calls import Named, Options
+from spmdcache.canonical import canonicalize
 from spmdcache.decorator import wrap
 from spmdcache.errors import CompileError
+from spmdcache.keys import fingerprint
 from spmdcache.native.kernel import Parameter, Role
 
 # One signature for every kernel: ctypes cannot pass a complex number by value.
@@ -45,7 +50,29 @@ def _kernels(unit: Any) -> dict[str, Any]:
     return {name: each.subkernel for name, each in table if isinstance(each, loopy.CallableKernel)}
 
 
+@cachetools.cached(cachetools.LRUCache(256), key=fingerprint, lock=threading.Lock())
+def _respelled(kernel: Any) -> Any:
+    """Ranks whose kernels differ only in their own names are to get one result."""
+    return canonicalize(kernel)
+
+
 def _lower(kernel: Any, comm: object) -> Lowered:
+    with contextlib.suppress(loopy.LoopyError):
+        return _to_c(_respelled(kernel))
+    return _to_c(kernel)  # to fail again, in the names that the user knows
+
+
+lower = wrap(
+    _lower,
+    Options(
+        name="compile_loopy.lower",
+        key=lambda kernel, comm: Named(kernel=_respelled(kernel)),
+        identity=(_SCHEME, loopy.version.DATA_MODEL_VERSION),
+    ),
+)
+
+
+def _to_c(kernel: Any) -> Lowered:
     name = entry_kernel(kernel).name
     # In strict mode this runs on every rank, and loopy's own caches are files.
     with loopy.CacheMode(False):
@@ -60,12 +87,6 @@ def _lower(kernel: Any, comm: object) -> Lowered:
         f"{code}\n\nvoid {ENTRY}(void **{ENTRY}_at) {{ {call}; }}\n",
         tuple(_parameter(entry, entry.get_var_descriptor(each)) for each in names),
     )
-
-
-lower = wrap(
-    _lower,
-    Options(name="compile_loopy.lower", identity=(_SCHEME, loopy.version.DATA_MODEL_VERSION)),
-)
 
 
 def _for_c(kernel: Any, name: str) -> Any:
@@ -95,12 +116,12 @@ def _typed(unit: Any, name: str) -> Any:
 
 
 def _generate(unit: Any, name: str) -> str:
+    if any(unit[name].get_grid_size_upper_bounds(unit.callables_table)):
+        raise CompileError(f"{name} cannot be plain C: remove iname tags such as g.0 and l.0")
     try:
         code: str = loopy.generate_code_v2(unit).device_code()
     except NotImplementedError as error:
-        raise CompileError(
-            f"loopy cannot express {name} in plain C: remove barriers, and tags such as g.0 and l.0"
-        ) from error
+        raise CompileError(f"{name} cannot be plain C: remove its barriers and atomics") from error
     return code
 
 

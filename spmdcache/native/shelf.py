@@ -11,7 +11,6 @@ The first two only save work. A library is served on the strength of the last ke
 
 from __future__ import annotations
 
-import logging
 import pickle
 import shlex
 import sys
@@ -26,8 +25,6 @@ from spmdcache.native.spelling import Source, text_digest
 from spmdcache.native.toolchain import Built
 from spmdcache.settings import Settings
 from spmdcache.store import Entry, open_store
-
-log = logging.getLogger("spmdcache")
 
 _FORMAT = "1"
 _BUILDS_LISTED = 8
@@ -82,7 +79,8 @@ class Shelf:
             return ", ".join(changes[:5] + more) or "its stored library was evicted or damaged"
         if self._store is None:
             return "this rank has no disk cache"
-        return self._store.explain_miss(self._name + ".inputs", command)
+        index = self._name + ".inputs"
+        return self._store.explain_miss(index, command).replace(index, self._name)
 
     def present(self, recorded: States) -> States:
         """The states of these inputs now.
@@ -98,17 +96,8 @@ class Shelf:
         return states
 
     def _command(self, meaning: str, target: str) -> dict[str, Part]:
-        # Include folders count through the headers found in them, so a project can move.
-        recipe = self._recipe.with_include_dirs(lambda folder: "...")
-        return _parts(
-            {
-                "source": meaning + recipe.suffix,
-                "compiler": shlex.join(recipe.compiler),
-                "linker": shlex.join(recipe.linker),
-                "flags": shlex.join((*recipe.flags, "SOURCE", *recipe.link_flags)),
-                "CPU": f"{sys.platform} {target}",
-            }
-        )
+        cpu = text_part(f"{sys.platform} {target}")
+        return {**command_parts(self._recipe, meaning), "CPU": cpu}
 
     def _builds(self, command: Mapping[str, Part]) -> list[States]:
         builds = self._read(".inputs", command) or []
@@ -127,6 +116,19 @@ class Shelf:
 
     def _key(self, kind: str, parts: Mapping[str, Part]) -> str:
         return combine({**parts, "function": text_part(self._name + kind)})
+
+
+def command_parts(recipe: Recipe, meaning: str) -> dict[str, Part]:
+    # Include folders count through the headers found in them, so a project can move.
+    recipe = recipe.with_include_dirs(lambda folder: "...")
+    return _parts(
+        {
+            "source": meaning + recipe.suffix,
+            "compiler": shlex.join(recipe.compiler),
+            "linker": shlex.join(recipe.linker),
+            "flags": shlex.join((*recipe.flags, "SOURCE", *recipe.link_flags)),
+        }
+    )
 
 
 def _parts(texts: Mapping[str, str]) -> dict[str, Part]:

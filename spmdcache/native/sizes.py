@@ -24,7 +24,9 @@ def solve(equations: Sequence[tuple[Any, int]], given: Mapping[str, int]) -> dic
 
 
 def _solve_one(size: Any, value: int, sizes: Mapping[str, int]) -> dict[str, int] | None:
-    unknowns = () if size is None else get_dependencies(size) - sizes.keys()
+    unknowns: frozenset[str] = (
+        frozenset() if size is None else get_dependencies(size) - sizes.keys()
+    )
     if len(unknowns) != 1:
         return None
     (name,) = unknowns

@@ -25,7 +25,7 @@ _OUTPUT_LINES = 60
 
 
 class Built(NamedTuple):
-    """`settled` is false if an input changed while the compiler ran."""
+    """`settled` is false if the states may not be those that the compiler saw."""
 
     data: bytes
     states: States
@@ -83,19 +83,25 @@ def _compile(file: Path, recipe: Recipe) -> Built:
         _run([*front, "-o", library, str(file), *recipe.link_flags])
     if not os.path.exists(library):
         raise _Failure(f"{shlex.join(recipe.compiler)} succeeded but wrote no library")
+    return _with_inputs(Path(library).read_bytes(), file, recipe, started)
 
-    installation = _installation(recipe)
-    survey = Survey(recipe)
+
+def _with_inputs(data: bytes, file: Path, recipe: Recipe, started: int) -> Built:
+    installation, survey = _installation(recipe), Survey(recipe)
     inputs = set(survey.of_command(installation.programs))
-    listed = _prerequisites(rule)
+    listed = _prerequisites(file.with_suffix(".d"))
     headers = [path for path in listed if path != str(file)]
     for path in headers:
         inputs.update(survey.of_header(path, installation.include_dirs))
     states = survey.states(sorted(inputs))
-    # A compiler that does not list what it read leaves us unable to tell when to rebuild.
-    known = str(file) in listed or b"include" not in file.read_bytes()
-    settled = known and not any(_changed_since(path, started) for path in headers)
-    return Built(Path(library).read_bytes(), states, settled)
+    if str(file) not in listed and (listed or b"include" in file.read_bytes()):
+        log.warning(
+            "%s did not list the headers that it read, so its library is not stored. It must "
+            "take -MD -MF, and the flags must name no other source file",
+            shlex.join(recipe.compiler),
+        )
+        return Built(data, states, settled=False)
+    return Built(data, states, not any(_changed_since(path, started) for path in headers))
 
 
 def _run(command: Sequence[str], environment: dict[str, str] | None = None) -> str:
@@ -142,10 +148,10 @@ def _installation(recipe: Recipe) -> _Installation:
     return _installations[key]
 
 
-def _prerequisites(rule: str) -> list[str]:
+def _prerequisites(rule: Path) -> list[str]:
     """The files in the first rule of a makefile."""
     try:
-        text = os.fsdecode(Path(rule).read_bytes())
+        text = os.fsdecode(rule.read_bytes())
     except FileNotFoundError:
         return []
     line = text.replace("\\\n", " ").partition("\n")[0].partition(": ")[2]
