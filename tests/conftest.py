@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from support.jobs import Launcher
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 NO_CORPUS = "there is no ../shared/corpus beside the checkout"
+LEFT_OUT = pytest.StashKey()
 
 # These need their host's environment; `scripts/test --hosts` names each folder in its own.
 collect_ignore = ["integrations/dolfinx", "integrations/firedrake", "integrations/petsc"]
@@ -24,6 +26,33 @@ def corpus():
     if not CORPUS.is_dir():
         pytest.skip(NO_CORPUS)
     return CORPUS
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every-tool", action="store_true", help="fail if a program that a test needs is missing"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    missing = {
+        item: tools
+        for item in items
+        for mark in item.iter_markers("needs")
+        if (tools := [tool for tool in mark.args if not shutil.which(tool)])
+    }
+    if missing:
+        names = ", ".join(sorted({tool for tools in missing.values() for tool in tools}))
+        if config.getoption("--every-tool"):
+            raise pytest.UsageError(f"install {names}: {len(missing)} tests need them")
+        config.stash[LEFT_OUT] = f"{len(missing)} tests were left out: they need {names}"
+        config.hook.pytest_deselected(items=list(missing))
+        items[:] = [item for item in items if item not in missing]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if LEFT_OUT in config.stash:
+        terminalreporter.write_line(config.stash[LEFT_OUT], yellow=True)
 
 
 @pytest.hookimpl(wrapper=True)
