@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from spmdcache.diagnose.difference import Kind
 from spmdcache.diagnose.linediff import unified
 from spmdcache.diagnose.page import render_page
 from spmdcache.diagnose.report import CAVEAT, FORMAT, difference_as_data
-from spmdcache.diagnose.wording import as_json, clip, head
+from spmdcache.diagnose.wording import as_json, clip, head, show
 
 _LISTED = 8
 _DIFF_LINES = 40
@@ -52,8 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
         text = as_json({"format": FORMAT, **difference_as_data(worst), "mismatches": mismatches})
     else:
         text = _in_words(cases, page)
-    encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(text.encode(encoding, errors="backslashreplace").decode(encoding))
+    show(text)
     return int(worst.kind is not Kind.IDENTICAL)
 
 

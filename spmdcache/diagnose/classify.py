@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping
-from operator import itemgetter
+from collections.abc import Iterator
 from typing import Any
 
 from spmdcache.canonical import is_loopy
@@ -51,11 +49,10 @@ def _differences(a: object, b: object) -> Iterator[tuple[str, Difference]]:
             yield path, Difference(Kind.DIFFERENT, "type {} against type {}".format(*names))
         elif (left := members(x)) is None or (right := members(y)) is None:
             yield path, _compare_leaves(x, y)
+        elif [step for step, _ in left] != [step for step, _ in right]:
+            yield path, Difference(Kind.DIFFERENT, _unmatched(x, left, right))
         else:
-            if [step for step, _ in left] != [step for step, _ in right]:
-                yield path, _compare_steps(x, left, right)
-                left, right = sorted(left, key=itemgetter(0)), sorted(right, key=itemgetter(0))
-            pairs = zip(reversed(left), reversed(right), strict=False)
+            pairs = zip(reversed(left), reversed(right), strict=True)
             pending += [(descend(path, step), p, q) for (step, p), (_, q) in pairs]
 
 
@@ -63,16 +60,13 @@ def _same_type(a: object, b: object) -> bool:
     return type(a) is type(b) or (is_loopy(a) and is_loopy(b))
 
 
-def _compare_steps(container: object, left: Members, right: Members) -> Difference:
-    first, second = sorted(step for step, _ in left), sorted(step for step, _ in right)
-    if first == second:
-        order_is_free = isinstance(container, Mapping) and not isinstance(container, OrderedDict)
-        kind = Kind.STATEMENT_ORDER if order_is_free else Kind.DIFFERENT
-        return Difference(kind, "the same keys in another order")
-    if isinstance(container, (list, tuple, set, frozenset)):
-        return Difference(Kind.DIFFERENT, f"length {len(left):,} against {len(right):,}")
-    lone = min(set(first) ^ set(second), default="an item")
-    return Difference(Kind.DIFFERENT, f"only one of them has {clip(lone)}")
+def _unmatched(container: object, left: Members, right: Members) -> str:
+    lone = {step for step, _ in left} ^ {step for step, _ in right}
+    if lone and not isinstance(container, (list, tuple, set, frozenset)):
+        return f"only one of them has {clip(min(lone))}"
+    if len(left) != len(right):
+        return f"length {len(left):,} against {len(right):,}"
+    return "other keys, or the same in another order"
 
 
 def _compare_leaves(a: Any, b: Any) -> Difference:

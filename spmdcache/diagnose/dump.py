@@ -53,20 +53,24 @@ def report_mismatch(
     variants: list[Variant],
     dump_dir: Path,
     note: str = "",
+    unseen: int = 0,
 ) -> Mismatch:
-    """Classify two or more variants and dump them. Never raises: other ranks are waiting."""
+    """Classify two or more variants and dump them. Never raises: other ranks are waiting.
+
+    `unseen` counts further variants, which were not fetched from their ranks.
+    """
     variants = sorted(variants, key=lambda variant: not variant.ranks)
     chosen = list(_examine(variants))
     report = Report(
         [finding for finding, _, _ in chosen],
-        len(variants),
+        len(variants) + unseen,
         function=function,
         arguments=arguments,
         key=key,
         site=site,
         communicator=communicator,
         size=size,
-        note=note,
+        note=f"{note}\n{unseen:,} of the variants were not examined".strip() if unseen else note,
         script=_script(),
     )
     lines = list(report.lines(_IN_MESSAGE))

@@ -156,7 +156,7 @@ class Report:
 
     @classmethod
     def from_data(cls, content: Mapping[str, Any]) -> Report:
-        """Raises `LookupError`, `TypeError`, `AttributeError` or `ValueError` for damaged content."""
+        """Damage shows as a `LookupError`, `TypeError`, `AttributeError` or `ValueError`."""
         variants = [
             Finding(
                 str(each["name"]),

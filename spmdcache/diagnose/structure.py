@@ -6,7 +6,9 @@ import copyreg
 import enum
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
 
@@ -37,7 +39,7 @@ def members(value: Any) -> Members | None:
     if type(value) in (list, tuple):
         return _indexed(value)
     if type(value) in (dict, types.MappingProxyType):
-        return list(_of_items(value.items()))
+        return _of_items(value.items(), ordered=False)
     if isinstance(value, (set, frozenset)):
         items = [(f"{{{index}}}", item) for index, item in enumerate(sorted(value, key=brief))]
         return items + _of_state(getattr(value, "__dict__", None))
@@ -72,11 +74,13 @@ def _indexed(items: Iterable[Any]) -> Members:
     return [(f"[{index}]", item) for index, item in enumerate(items)]
 
 
-def _of_items(items: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:
+def _of_items(items: Iterable[tuple[Any, Any]], *, ordered: bool) -> Members:
+    found = []
     for key, item in items:
         if type(key) not in _PLAIN:  # its one line may not tell the whole of it
-            yield f".key({brief(key)})", key
-        yield f"[{brief(key)}]", item
+            found.append((f".key({brief(key)})", key))
+        found.append((f"[{brief(key)}]", item))
+    return found if ordered else sorted(found, key=itemgetter(0))
 
 
 def _of_array(array: Any) -> Members | None:
@@ -102,7 +106,8 @@ def _of_object(value: Any) -> Members | None:
         for index, argument in enumerate(arguments)
         if argument is not type(value)
     ]
-    return [*found, *_of_state(state), *_indexed(items or ()), *_of_items(pairs or ())]
+    found += _of_state(state) + _indexed(items or ())
+    return found + _of_items(pairs or (), ordered=isinstance(value, OrderedDict))  # as `==` has it
 
 
 def _of_state(state: Any) -> Members:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import json
 import re
+import sys
 from collections.abc import Iterator, Sequence
 
 
@@ -26,6 +27,12 @@ def as_json(content: object) -> str:
     """Indented, but with each list of ranks on one line."""
     text = json.dumps(content, indent=2)  # its strings hold no raw newline, so none can match
     return re.sub(r"\[\n[\d,\s]+\]", lambda ranks: "".join(ranks[0].split()), text) + "\n"
+
+
+def show(text: str) -> None:
+    """Print, also where a batch job's locale is ASCII."""
+    encoding = sys.stdout.encoding or "utf-8"
+    sys.stdout.write(text.encode(encoding, errors="backslashreplace").decode(encoding))
 
 
 def common_length(a: Sequence[object], b: Sequence[object]) -> int:

@@ -1,0 +1,97 @@
+"""`f.map` against a plain loop of calls, on a cold cache: 16 FFCx forms on 2 ranks.
+
+Each run is a new job with an empty cache, and the two ways take turns.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+
+import launching
+
+import spmdcache
+
+FORMS = [
+    (equation, cell, degree)
+    for equation in ("mass", "poisson", "elasticity", "hyperelasticity")
+    for cell in ("triangle", "tetrahedron")
+    for degree in (1, 2)
+]
+
+
+def build(equation, cell, degree):
+    import basix.ufl
+    import ufl
+
+    dimension = {"triangle": 2, "tetrahedron": 3}[cell]
+    mesh = ufl.Mesh(basix.ufl.element("Lagrange", cell, 1, shape=(dimension,)))
+    shape = (dimension,) if "elasticity" in equation else None
+    space = ufl.FunctionSpace(mesh, basix.ufl.element("Lagrange", cell, degree, shape=shape))
+    u, v, w = ufl.TrialFunction(space), ufl.TestFunction(space), ufl.Coefficient(space)
+    if equation == "mass":
+        return w * u * v * ufl.dx
+    if equation == "poisson":
+        return (1 + w**2) * ufl.inner(ufl.grad(u), ufl.grad(v)) * ufl.dx
+    if equation == "elasticity":
+        strain = ufl.inner(ufl.sym(ufl.grad(u)), ufl.sym(ufl.grad(v)))
+        return (2 * strain + ufl.div(u) * ufl.div(v)) * ufl.dx
+    deformation = ufl.Identity(dimension) + ufl.grad(w)
+    volume = ufl.ln(ufl.det(deformation))
+    energy = (ufl.tr(deformation.T * deformation) / 2 - volume + volume**2) * ufl.dx(degree=4)
+    return ufl.derivative(ufl.derivative(energy, w, v), w, u)
+
+
+@spmdcache.cached
+def compile_form(form):
+    import ffcx.compiler
+    import ffcx.options
+
+    return ffcx.compiler.compile_ufl_objects([form], options=ffcx.options.get_options())[0]
+
+
+def on_each_rank(way):
+    import ffcx.compiler  # noqa: F401  (both ways pay for it alike, so it is not timed)
+    from mpi4py import MPI
+
+    forms = [build(*each) for each in FORMS]
+    MPI.COMM_WORLD.Barrier()
+    wall, cpu = time.perf_counter(), time.process_time()
+    results = compile_form.map(forms) if way == "map" else [compile_form(form) for form in forms]
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    launching.hand_back({"wall": wall, "cpu": cpu, "digest": spmdcache.fingerprint(results)})
+
+
+def run(way, ranks):
+    with tempfile.TemporaryDirectory() as folder:
+        reports = launching.job(folder, __file__, [way], ranks)
+    if len({report["digest"] for report in reports}) > 1:
+        sys.exit(f"{way}: the ranks got different code")
+    return {clock: max(report[clock] for report in reports) for clock in ("wall", "cpu")}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--json", metavar="FILE", help="save every figure")
+    parser.add_argument("--role", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.role:
+        on_each_rank(arguments.role)
+        return
+    rounds = [
+        {way: run(way, arguments.ranks) for way in ("loop", "map")} for _ in range(arguments.rounds)
+    ]
+    print(f"{len(FORMS)} forms on {arguments.ranks} ranks, median of {len(rounds)} cold runs")
+    speedups = {}
+    for clock, title in {"wall": "wall time", "cpu": "busiest rank's CPU time"}.items():
+        loop, spread = (statistics.median(r[way][clock] for r in rounds) for way in ("loop", "map"))
+        speedups[clock] = statistics.median(r["loop"][clock] / r["map"][clock] for r in rounds)
+        print(f"{title:24} loop {loop:.2f} s, map {spread:.2f} s: speed-up {speedups[clock]:.2f}")
+    launching.save(arguments.json, {"speedup": speedups, "rounds": rounds})
+
+
+if __name__ == "__main__":
+    main()
