@@ -106,7 +106,7 @@ def damage(kind, rng):
     """Done while other ranks and groups are in their calls, so any file may vanish."""
     folder = Folder(CACHE)
     with contextlib.suppress(OSError, IndexError, ValueError, spmdcache.SPMDError):
-        recent = sorted(folder.files())[-6:]
+        recent = sorted(folder.files())[-3:]
         key, other = rng.choice(recent).key, rng.choice(recent).key
         file = Path(folder.path_of(key))
         data = bytearray(file.read_bytes())

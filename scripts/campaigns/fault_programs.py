@@ -77,7 +77,7 @@ def program(seed, ranks, kill_rate):
     # Few functions and numbers, so that calls recur and hit.
     functions = rng.choices(list(FUNCTIONS), list(FUNCTIONS.values()), k=2)
     phases = []
-    for _ in range(rng.randint(2, 3)):
+    for _ in range(rng.randint(1, 3)):
         partition = rng.randrange(len(partitions))
         settings = {
             "strict": rng.choice([False, False, False, True, True, "warn"]),
@@ -89,6 +89,8 @@ def program(seed, ranks, kill_rate):
             for group in partitions[partition]
         ]
         phases.append(Phase(partition, settings, rng.random() < 0.4, steps))
+    if len(phases) == 1 or rng.random() < 0.3:
+        phases.append(_replay(rng, phases[-1]))
     kill = Kill(rng.randrange(len(phases)), rng.randrange(ranks), rng.uniform(1e-5, 5e-3))
     return Program(seed, partitions, phases, kill if rng.random() < kill_rate else None)
 
@@ -99,6 +101,13 @@ def _partition(rng, ranks):
     for rank in rng.sample(range(ranks), ranks):
         groups[rng.randrange(colours)].append(rank)
     return list(groups.values())
+
+
+def _replay(rng, phase):
+    """The same calls again, which now need the entries that they have just written."""
+    damage = [*DAMAGE, "flip", "flip", *[None] * 9]
+    steps = [[replace(step, damage=rng.choice(damage)) for step in own] for own in phase.steps]
+    return phase._replace(forget=True, steps=steps)
 
 
 def _step(rng, functions, size, settings, fresh):
@@ -116,7 +125,7 @@ def _step(rng, functions, size, settings, fresh):
         slow={rank: rng.expovariate(1000) for rank in some_ranks(0.1)},
         again=() if settings["strict"] else tuple(some_ranks(0.3)),
         culprit=rng.choice([0, rng.randrange(size)]),
-        damage=rng.choice(DAMAGE) if rng.random() < 0.2 else None,
+        damage=rng.choice(DAMAGE) if rng.random() < 0.1 else None,
     )
     unseen = tuple(itertools.islice(itertools.count(next(fresh)), len(step.numbers) or 1))
     luck = rng.random()

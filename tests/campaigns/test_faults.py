@@ -40,18 +40,18 @@ def test_random_programs_with_faults_give_no_wrong_value_and_no_hang(launch):
     [
         (
             "from spmdcache.store import entry; entry.crc32 = lambda *data: 0",
-            "--programs 100",
+            "--programs 60 --ranks 1",
             "a wrong value",
         ),
         (
             "import signal, spmdcache.store as s; s.Store.save = lambda *entry: signal.pause()",
-            "--programs 1 --patience 2",
+            "--programs 1 --ranks 2 --patience 2",
             "the job hung",
         ),
     ],
     ids=["no checksum", "a write that never returns"],
 )
 def test_a_planted_fault_is_found(launch, plant, options, symptom):
-    status, result = campaign(launch, f"{options} --ranks 2 --kills 0", plant)
+    status, result = campaign(launch, f"{options} --kills 0", plant)
     assert status == 1
     assert any(symptom in fault["fault"] for fault in result["faults"])
