@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from support.jobs import Launcher, run
 
+pytestmark = pytest.mark.needs("strace")
+
 SCRIPT = Path(__file__).resolve().parents[1] / "scripts/benchmarks/scale.py"
 HEALTHY = ["first call", "hit", "disk hit", "miss", "strict hit", "strict miss"]
 

@@ -6,6 +6,7 @@ Each ratio is the median over rounds in which the contenders take turns. Exit 1:
 
 import argparse
 import importlib.util
+import os
 import statistics
 import subprocess
 import sys
@@ -45,10 +46,13 @@ class Row(NamedTuple):
         return self.target is not None and self.ratio > self.target
 
 
-def time_imports(rounds):
+def time_imports(rounds, folder):
+    """From compiled bytecode, as after an install; the first round writes it."""
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+
     def seconds(statement):
         code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
-        return float(subprocess.check_output([sys.executable, "-c", code], timeout=120))
+        return float(subprocess.check_output([sys.executable, "-c", code], env=env, timeout=120))
 
     statements = ["import numpy", "import spmdcache", "from spmdcache import cached"]
     turns = [[seconds(statement) for statement in statements] for _ in range(1 + rounds)]
@@ -152,7 +156,7 @@ def main():
         parser.error("PyOP2 is the peer: run this with the Python of a Firedrake environment")
     with tempfile.TemporaryDirectory() as folder:
         calls = launching.job(folder, __file__, ["calls", arguments.rounds])[0]
-    seconds = calls | time_imports(arguments.rounds)
+        seconds = calls | time_imports(arguments.rounds, folder)
     table, large = list(rows(seconds)), [] if arguments.no_large else list(large_results())
     print_table(table, large)
     ratios = [row._asdict() for row in table]

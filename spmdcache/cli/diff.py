@@ -6,9 +6,10 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from spmdcache.canonical.c.tokens import MAX_NESTING
 from spmdcache.diagnose import sources
 from spmdcache.diagnose.cases import Case, of_tree, of_two_files
-from spmdcache.diagnose.classify import severity
+from spmdcache.diagnose.classify import keeps_bits, severity
 from spmdcache.diagnose.difference import Kind
 from spmdcache.diagnose.linediff import unified
 from spmdcache.diagnose.page import render_page
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--html", metavar="FILE", type=Path, help="write a side-by-side page")
     parser.epilog = (
         f"Exit 0: identical; 1: they differ; 2: bad input. Limits: {sources.MAX_FILE >> 20} MiB "
-        f"and brackets {sources.MAX_BRACKET_DEPTH:,} deep in a file; {sources.MAX_FILES:,} files, "
+        f"and brackets {MAX_NESTING:,} deep in a file; {sources.MAX_FILES:,} files, "
         f"{sources.MAX_TOTAL >> 30} GiB in all, {sources.MAX_DISTINCT >> 20} MiB of different "
         f"texts and folders {sources.MAX_FOLDER_DEPTH} deep in a folder or archive."
     )
@@ -62,11 +63,17 @@ def _in_words(cases: Sequence[Case], page: Path | None) -> str:
         lines = list(case.report.lines(_LISTED))
         blocks.append("\n  ".join([title, *lines]) if case.where else "\n".join(lines))
     if len(cases) == 1:
-        report, texts = cases[0].report, cases[0].texts
-        a, b = report.variants[0].file, report.worst.file
-        blocks.append("\n".join(head(unified(texts[a], texts[b], (a, b)), _DIFF_LINES)))
-    if any(case.report.promises_same_bits() for case in cases):
+        blocks.append("\n".join(head(_diff(cases[0]), _DIFF_LINES)))
+    kinds = (case.report.difference for case in cases)
+    if any(keeps_bits(each) and each.kind is not Kind.IDENTICAL for each in kinds):
         blocks.append(CAVEAT)
     if page:
         blocks.append(f"side by side: {page}")
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _diff(case: Case) -> str:
+    a, b = case.report.variants[0], case.report.worst
+    if canonical := case.without_noise(b):
+        return unified(*canonical, (f"{a.file} (canonical)", f"{b.file} (canonical)"))
+    return unified(*case.pair(b), (a.file, b.file))

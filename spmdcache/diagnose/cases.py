@@ -8,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from spmdcache.diagnose.classify import compare
+from spmdcache.canonical import canonicalize
+from spmdcache.diagnose.classify import compare, keeps_bits
+from spmdcache.diagnose.linediff import changed_lines
 from spmdcache.diagnose.report import FORMAT, Finding, Report, worth_listing
 from spmdcache.diagnose.sources import InputError, read_file, read_tree
 
@@ -24,6 +26,17 @@ class Case(NamedTuple):
     where: str
     report: Report
     texts: Mapping[str, str]
+
+    def pair(self, other: Finding) -> tuple[str, str]:
+        return self.texts[self.report.variants[0].file], self.texts[other.file]
+
+    def without_noise(self, other: Finding) -> tuple[str, str] | None:
+        """Both canonical texts, if those leave a real difference standing out."""
+        if other.difference is None or keeps_bits(other.difference):
+            return None
+        raw = self.pair(other)
+        canonical = canonicalize(raw)
+        return canonical if 0 < 2 * changed_lines(*canonical) <= changed_lines(*raw) else None
 
 
 def of_two_files(a: Path, b: Path) -> Case:

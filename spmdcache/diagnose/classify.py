@@ -36,6 +36,10 @@ def severity(difference: Difference) -> int:
     return _MILDEST_FIRST.index(difference.kind)
 
 
+def keeps_bits(difference: Difference) -> bool:
+    return severity(difference) <= _MILDEST_FIRST.index(Kind.OPERAND_ORDER)
+
+
 def _differences(a: object, b: object) -> Iterator[tuple[str, Difference]]:
     pending = [("", a, b)]
     seen: dict[tuple[int, int], object] = {}  # holds the pairs, so that no address is reused
@@ -91,10 +95,7 @@ def _compare_sources(a: str, b: str) -> Difference:
     if a == b:
         return _IDENTICAL
     if "{" in a and "{" in b:  # otherwise no function is defined, so spare the parser's import
-        try:
-            from spmdcache.diagnose.classify_c import compare_c
-        except ImportError:
-            return classify_data.compare_text(a, b)
+        from spmdcache.diagnose.classify_c import compare_c
 
         if (found := compare_c(a, b)) is not None:
             return found

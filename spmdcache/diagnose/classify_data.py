@@ -15,6 +15,7 @@ from spmdcache.diagnose.wording import common_length, excerpts
 FEW_ULP = 16
 _MAX_PYTHON = 2 << 20  # characters; a syntax tree takes some hundred times its source
 
+_ENDED = "(the text has ended)"
 _FLOAT = re.compile(r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
 _NAME = re.compile(r"\b([A-Za-z_]\w*)")
 
@@ -80,21 +81,21 @@ def _float_changes(x: Any, y: Any) -> tuple[Any, Any]:
 
 def compare_text(a: str, b: str) -> Difference:
     """For unequal texts. Only a language that we parse can be said to keep its meaning."""
-    tree = python_tree(a)
-    if tree is not None and tree == python_tree(b):
+    tree = _python_tree(a)
+    if tree is not None and tree == _python_tree(b):
         return Difference(Kind.FORMATTING, "Python that differs only in layout and comments")
     pairs = itertools.zip_longest(a.split("\n"), b.split("\n"))
     changed = ((number, x, y) for number, (x, y) in enumerate(pairs, 1) if x != y)
     first = next(changed)
     for number, x, y in itertools.chain([first], changed):
         if x is None or y is None or not _only_last_digits(x, y):
-            lines = tuple("(the text has ended)" if line is None else line for line in (x, y))
-            return Difference(Kind.DIFFERENT, f"line {number}{_hint(a, b)}", lines=excerpts(*lines))
+            lines = excerpts(_ENDED if x is None else x, _ENDED if y is None else y)
+            return Difference(Kind.DIFFERENT, f"line {number}{_hint(a, b)}", lines=lines)
     number, x, y = first
     return Difference(Kind.LAST_DIGITS, f"a number on line {number}", lines=excerpts(x, y))
 
 
-def python_tree(text: str) -> str | None:
+def _python_tree(text: str) -> str | None:
     """The syntax of Python source that defines a function.
 
     Less would not do: `#define N 1` is valid Python, too.

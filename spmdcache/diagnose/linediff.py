@@ -28,17 +28,22 @@ class Alignment(difflib.SequenceMatcher[str]):
         return [*blocks, difflib.Match(len(self._a), len(self._b), 0)]
 
 
-def split_lines(text: str) -> list[str]:
+def _split_lines(text: str) -> list[str]:
     """Lines with their ends. Unlike `str.splitlines`, it counts them as a compiler does."""
     *lines, last = text.split("\n")
     return [line + "\n" for line in lines] + ([last] if last else [])
+
+
+def changed_lines(a: str, b: str) -> int:
+    opcodes = Alignment(_split_lines(a), _split_lines(b)).get_opcodes()
+    return sum(max(i2 - i1, j2 - j1) for tag, i1, i2, j1, j2 in opcodes if tag != "equal")
 
 
 def unified(a: str, b: str, names: tuple[str, str]) -> str:
     """A diff that `patch` applies; empty for equal texts."""
     if a == b:
         return ""
-    old, new = split_lines(a), split_lines(b)
+    old, new = _split_lines(a), _split_lines(b)
     out = [f"--- {names[0]}\n", f"+++ {names[1]}\n"]
     for hunk in Alignment(old, new).get_grouped_opcodes():
         (_, i1, _, j1, _), (_, _, i2, _, j2) = hunk[0], hunk[-1]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from html import escape
 from importlib import resources
 
-from spmdcache.canonical import canonicalize
 from spmdcache.diagnose.cases import Case
+from spmdcache.diagnose.classify import severity
 from spmdcache.diagnose.difference import Difference, Kind
 from spmdcache.diagnose.report import ADVICE, CAVEAT, Finding, Report, holder, label
 from spmdcache.diagnose.sidebyside import SideBySide
@@ -60,14 +61,13 @@ def _article(case: Case, anchor: str, rows: int) -> str:
     report = case.report
     kind = report.difference.kind
     facts = "".join(f"<dt>{escape(name)}<dd>{escape(value)}" for name, value in _facts(report))
-    sections = (
-        _section(case, variant, variant.difference, f"{anchor}-{number}", rows)
-        for number, variant in enumerate(report.variants)
-        if variant.difference
-    )
+    others = [(each, each.difference) for each in report.variants if each.difference]
+    others.sort(key=lambda other: -severity(other[1]))
+    sections = (_section(case, *other, f"{anchor}-{n}", rows) for n, other in enumerate(others))
     return f"""<article id="{anchor}">
 <h1>{escape(_title(case))}</h1>
-<p>{_badge(kind)} {ADVICE[kind].meaning} <span class="faint">{escape(case.where)}</span></p>
+<p class="faint">{escape(case.where)}</p>
+<p>{_badge(kind)} {ADVICE[kind].meaning}</p>
 <dl>{facts}</dl>
 {"".join(sections)}
 </article>"""
@@ -90,25 +90,23 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
 
 def _section(case: Case, other: Finding, difference: Difference, anchor: str, rows: int) -> str:
     first = case.report.variants[0]
-    a, b = case.texts[first.file], case.texts[other.file]
     titles = [f"{label(each)} · {holder(each)}" for each in (first, other)]
-    raw = SideBySide(a, b, difference, anchor)
+    raw = SideBySide(*case.pair(other), difference, anchor)
     parts = []
     if len(case.report.variants) > 2:
         names = escape(f"{label(first)} against {label(other)}")
         parts.append(f"<h2>{names} {_badge(difference.kind)}</h2>")
     link = "" if raw.evidence_row is None else f' <a href="#{anchor}">Go to the line</a>'
-    parts.append(f"<p>{escape(clip(difference.evidence, 500))}{link}</p>")
+    evidence = re.sub("`([^`]*)`", r"<code>\1</code>", escape(clip(difference.evidence, 500)))
+    parts.append(f"<p>{evidence}{link}</p>")
     if difference.renames:
         parts.append(_renames(difference))
-    if difference.kind in (Kind.SUMMATION_ORDER, Kind.LAST_DIGITS, Kind.DIFFERENT):
-        canonical = SideBySide(canonicalize(a), canonicalize(b))
-        if 0 < 2 * canonical.changed <= raw.changed:
-            parts.append(
-                '<details class="aside" open><summary>With names and order made canonical, '
-                f"{canonical.changed:,} of the {raw.changed:,} changed lines remain</summary>"
-                f"{canonical.html(titles, rows // 4)}</details><p>As generated:</p>"
-            )
+    if canonical := case.without_noise(other):
+        parts.append(
+            '<details class="aside" open><summary>What remains with names and order made '
+            f"canonical</summary>{SideBySide(*canonical).html(titles, rows // 4)}</details>"
+            "<p>As generated:</p>"
+        )
     return f"<section>{''.join(parts)}{raw.html(titles, rows)}</section>"
 
 

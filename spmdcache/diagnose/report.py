@@ -89,9 +89,6 @@ class Report:
     def difference(self) -> Difference:
         return self.worst.difference or Difference(Kind.IDENTICAL)
 
-    def promises_same_bits(self) -> bool:
-        return ADVICE[self.difference.kind].meaning == _SAME
-
     def environment_differences(self) -> dict[str, dict[str, str]]:
         """Each fact that variants disagree on, with its value by variant."""
         facts: dict[str, dict[str, str]] = {}
@@ -120,8 +117,9 @@ class Report:
         yield from self._holders(most)
         difference = self.difference
         evidence = f" ({clip(difference.evidence, 300)})" if difference.evidence else ""
-        yield f"kind: {difference.kind}{evidence}; {ADVICE[difference.kind].meaning}"
-        if difference.lines:
+        whose = f", between variants 0 and {clip(self.worst.name)}" * (len(self.variants) > 2)
+        yield f"kind: {difference.kind}{evidence}{whose}; {ADVICE[difference.kind].meaning}"
+        if difference.lines and not all(line.strip() in evidence for line in difference.lines):
             for variant, line in zip((self.variants[0], self.worst), difference.lines, strict=True):
                 yield f"  {label(variant)}: {clip(line.strip(), 160)}"
         for fact, values in list(self.environment_differences().items())[:most]:

@@ -14,6 +14,7 @@ from spmdcache.diagnose.wording import common_length, counted
 _CONTEXT = 3
 _MAX_FOLDED = 300  # unchanged lines that can be unfolded in one place
 _MAX_WIDTH = 1500  # characters shown of one line
+_NAME = re.compile(r"\b[A-Za-z_]\w*")
 _TOKEN = re.compile(r"\d[\w.]*|\w+|\s+|.", re.DOTALL)
 
 
@@ -31,25 +32,30 @@ class SideBySide:
             key=lambda opcodes: sum(i2 - i1 for tag, i1, i2, _, _ in opcodes if tag != "equal"),
         )
         self._pairs = list(self._pair_up())
-        self.changed = sum(not self._is_same(*pair) for pair in self._pairs)
         self.evidence_row = (
             self._find(difference.lines[0]) if difference and difference.lines else None
         )
 
     def html(self, titles: Sequence[str], max_rows: int) -> str:
         head = "".join(f"<span>{escape(title)}</span>" for title in titles)
-        blocks = self._blocks()
+        blocks = self._blocks(unfoldable=_MAX_FOLDED if len(self._pairs) <= max_rows else 0)
         out = list(itertools.islice(blocks, max_rows))
         if next(blocks, None):
             out.append('<div class="gap">The rest is left out, to keep this page small.</div>')
         return f'<div class="diff"><div class="row head">{head}</div>\n{"".join(out)}</div>'
 
     def _rename(self, line: str) -> str:
-        return re.sub(r"\w+", lambda word: self._renames.get(word[0], word[0]), line)
+        return _NAME.sub(lambda word: self._renames.get(word[0], word[0]), line)
 
     def _pair_up(self) -> Iterator[tuple[int | None, int | None]]:
-        for _, i1, i2, j1, j2 in self._opcodes:
-            yield from itertools.zip_longest(range(i1, i2), range(j1, j2))
+        for tag, i1, i2, j1, j2 in self._opcodes:
+            if tag == "equal":
+                yield from zip(range(i1, i2), range(j1, j2), strict=True)
+                continue
+            # Within a change, lines that are alike but for their names go beside each other.
+            a, b = ([_NAME.sub("", line) for line in x] for x in (self._a[i1:i2], self._b[j1:j2]))
+            for _, p1, p2, q1, q2 in Alignment(a, b).get_opcodes():
+                yield from itertools.zip_longest(range(i1 + p1, i1 + p2), range(j1 + q1, j1 + q2))
 
     def _is_same(self, i: int | None, j: int | None) -> bool:
         return i is not None and j is not None and self._a[i] == self._b[j]
@@ -62,7 +68,7 @@ class SideBySide:
                 return row
         return None
 
-    def _blocks(self) -> Iterator[str]:
+    def _blocks(self, unfoldable: int) -> Iterator[str]:
         runs = itertools.groupby(
             range(len(self._pairs)), lambda row: self._is_same(*self._pairs[row])
         )
@@ -74,12 +80,12 @@ class SideBySide:
                 yield from map(self._row, rows)
                 continue
             yield from map(self._row, rows[:before])
-            yield from self._fold(rows[before : len(rows) - after])
+            yield from self._fold(rows[before : len(rows) - after], unfoldable)
             yield from map(self._row, rows[len(rows) - after :])
 
-    def _fold(self, rows: list[int]) -> Iterator[str]:
+    def _fold(self, rows: list[int], unfoldable: int) -> Iterator[str]:
         words = counted(len(rows), "unchanged line")
-        if len(rows) > _MAX_FOLDED:
+        if len(rows) > unfoldable:
             yield f'<div class="gap">{words}</div>'
         else:
             body = "".join(map(self._row, rows))

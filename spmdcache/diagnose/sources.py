@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
+from spmdcache.canonical.c.tokens import MAX_NESTING
 from spmdcache.errors import SPMDError
 
 MAX_FILE = 16 << 20
@@ -23,7 +24,6 @@ MAX_DISTINCT = 128 << 20  # all different texts together
 MAX_TOTAL = 4 << 30  # a folder or an unpacked archive, equal files included
 MAX_FILES = 200_000
 MAX_FOLDER_DEPTH = 16
-MAX_BRACKET_DEPTH = 1000
 
 _DAMAGE = (
     tarfile.TarError,
@@ -105,7 +105,7 @@ def _in_folder(root: Path) -> Iterator[_Member]:
         for path in (Path(folder, name) for name in files):
             if path.is_file():  # reading a named pipe would wait for ever
                 name = PurePosixPath(path.relative_to(root))
-                yield _Member(name, path.stat().st_size, partial(path.open, "rb"))
+                yield _Member(name, path.stat().st_size, partial(_open_file, path))
 
 
 def _in_archive(file: IO[bytes], path: Path) -> Iterator[_Member]:
@@ -121,7 +121,9 @@ def _in_archive(file: IO[bytes], path: Path) -> Iterator[_Member]:
         with tarfile.open(fileobj=file) as tar:
             for entry in tar:
                 if entry.isfile() or entry.islnk():
-                    yield _Member(PurePosixPath(entry.name), entry.size, partial(_open, tar, entry))
+                    yield _Member(
+                        PurePosixPath(entry.name), entry.size, partial(_open_entry, tar, entry)
+                    )
             tar.fileobj.read(1 << 20)  # the compression's checksum comes after the last member
     else:
         raise InputError(
@@ -129,7 +131,11 @@ def _in_archive(file: IO[bytes], path: Path) -> Iterator[_Member]:
         )
 
 
-def _open(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> IO[bytes]:
+def _open_file(path: Path) -> IO[bytes]:
+    return path.open("rb")
+
+
+def _open_entry(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> IO[bytes]:
     with contextlib.suppress(KeyError):
         if file := tar.extractfile(entry):
             return file
@@ -145,8 +151,8 @@ def _decode(content: bytes, name: str) -> str:
     text = content.decode("utf-16" if wide else "utf-8-sig", errors="backslashreplace")
     if "\0" in text:
         raise InputError(f"{name} is not text: name two source files, or one folder or archive")
-    if _bracket_depth(text) > MAX_BRACKET_DEPTH:
-        raise InputError(f"{name} nests brackets more than {MAX_BRACKET_DEPTH:,} deep, the limit")
+    if _bracket_depth(text) > MAX_NESTING:
+        raise InputError(f"{name} nests brackets more than {MAX_NESTING:,} deep, the limit")
     text = re.sub(r"\r\n?", "\n", text)
     return text if not text or text.endswith("\n") else text + "\n"
 

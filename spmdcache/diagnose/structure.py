@@ -103,7 +103,7 @@ def _of_object(value: Any) -> Members | None:
     _, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
     found = [
         (f".args[{index}]", argument)
-        for index, argument in enumerate(arguments)
+        for index, argument in enumerate(arguments or ())
         if argument is not type(value)
     ]
     found += _of_state(state) + _indexed(items or ())

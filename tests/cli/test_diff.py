@@ -75,6 +75,12 @@ def test_the_words_show_the_changed_lines(diff, tmp_path):
     assert "-    A[0] = s - 1.5;\n+    A[0] = s - 2.5;\n" in diff("a.c", "b.c")[1]
 
 
+def test_a_real_change_is_shown_without_the_renames_around_it(diff, tmp_path):
+    write(tmp_path, {"a.c": KERNEL, "b.c": WRONG.replace(" s ", " t ")})
+    changed = [line for line in diff("a.c", "b.c")[1].splitlines() if line.startswith(("- ", "+ "))]
+    assert [line[-4:] for line in changed] == ["1.5;", "2.5;"]
+
+
 SAVED_AS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),

@@ -4,6 +4,8 @@ from support.browser import chromium
 from spmdcache.cli import main
 from spmdcache.diagnose.dump import Variant, report_mismatch
 
+pytestmark = pytest.mark.needs("chromium")
+
 MARKUP = "</script></span><script>document.title = 'ran'</script><img src=x.png>&amp;"
 
 
@@ -61,7 +63,7 @@ def test_markup_stays_text_and_nothing_is_loaded(tab, tmp_path):
     assert tab.requests() == [page.as_uri()]
     assert each(tab, "script, img") == []
     assert tab.evaluate("document.title") == "spmdcache diff: 2 mismatches"
-    assert f"/* {MARKUP} */" in each(tab, ".changed")[0]
+    assert f"/* {MARKUP} */" in tab.evaluate("document.body.innerText")
 
 
 def test_a_huge_line_fits_a_narrow_window_and_shows_its_change(tab, tmp_path):

@@ -74,9 +74,7 @@ class Tab:
 
 @contextlib.contextmanager
 def chromium(profile):
-    found = map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])
-    program = next(filter(None, found), None)
-    assert program, "this test needs Chromium on PATH"
+    program = shutil.which("chromium")
     (their_in, commands), (answers, their_out) = os.pipe(), os.pipe()
     theirs = [fcntl.fcntl(end, fcntl.F_DUPFD, 5) for end in (their_in, their_out)]
     command = [sys.executable, "-c", ON_3_AND_4, *map(str, theirs), program, *FLAGS]
