@@ -6,7 +6,17 @@ import functools
 import itertools
 import types
 from collections.abc import Callable, Iterable
-from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Self,
+    TypeVar,
+    overload,
+)
 
 from spmdcache import settings
 from spmdcache.calls import nested
@@ -15,6 +25,7 @@ from spmdcache.calls.context import Context, all_contexts, context_of
 from spmdcache.calls.generator import CacheInfo, Call, Generator, Lookup
 from spmdcache.calls.options import Options
 from spmdcache.calls.resolve import resolve
+from spmdcache.calls.shortcut import shortcut
 from spmdcache.collective import communicators, scope
 from spmdcache.settings import Strictness
 
@@ -27,6 +38,9 @@ S = TypeVar("S")
 class Cached(Generic[P, R]):
     """A function whose results are made once and are the same on every rank."""
 
+    # As a slot, `__call__` is each instance's own, with no method call in front of it.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+
     __wrapped__: Callable[P, R]
     __name__: str
     __qualname__: str
@@ -37,10 +51,13 @@ class Cached(Generic[P, R]):
         self._identity = generator.identity
         self._bind = generator.signature.bind
         self._find_comm = generator.signature.find_comm
-        # The last communicator, the overrides then, and its memory if hits there are silent.
-        self._last: tuple[Any, object, dict[Any, Any]] = (None, None, {})
+        self.__call__ = shortcut(generator, self._call)  # type: ignore[method-assign]
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> R:
         generator = self._generator
         values = self._bind(*args, **kwargs)
         comm = self._find_comm(values, args, kwargs)
@@ -50,7 +67,7 @@ class Cached(Generic[P, R]):
         except Exception as error:  # the other ranks must hear of it
             lookup = error
         else:
-            last, overrides, table = self._last
+            last, overrides, table = generator.route
             if overrides is settings.overrides and (comm is last or _is_within(comm, last)):
                 held = table.get(lookup[0])
                 if held is not None:
@@ -65,9 +82,9 @@ class Cached(Generic[P, R]):
         overrides = settings.overrides
         context = context_of(call.comm, call)
         policy = self._generator.policy(context.settings)
-        if policy.silent_hits:
+        if policy.silent_hits and call.error is None:
             comm = None if call.comm is None else communicators.unwrap(call.comm)
-            self._last = (comm, overrides, context.memory.table)
+            self._generator.route = (comm, overrides, context.memory.table)
         return resolve(call, context, policy)  # type: ignore[no-any-return]
 
     def map(self, *iterables: Iterable[Any]) -> list[R]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import threading
 import weakref
@@ -104,6 +105,13 @@ def context_of(source: Any, what: object) -> Context:
 
 def all_contexts() -> list[Context]:
     return _contexts.states()
+
+
+@atexit.register
+def _release() -> None:
+    """MPI attributes outlive the interpreter, and would keep all that results refer to."""
+    for context in all_contexts():
+        context.memory.clear()
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from spmdcache.keys.values import ATOMS
 from spmdcache.settings import Settings
 
 # Values of these types are equal only if their digests are, so they stand for themselves.
-_PLAIN = frozenset({int, str, type(None)})
+PLAIN = frozenset({int, str, type(None)})
 _NO_PACKAGES: frozenset[str] = frozenset()
 
 # Every cached function there is.
@@ -46,6 +46,8 @@ class Generator:
         self.name = options.name or _name_of(function)
         self.signature = Signature(function, self.name, options)
         self.identity = _identity(function, options)
+        # The last communicator on which hits were silent, the overrides then, and its memory.
+        self.route: tuple[Any, object, dict[Any, Any]] = (None, None, {})
         self._policy: Policy | None = None
         self.reset_counts()
         generators.add(self)
@@ -75,7 +77,7 @@ class Generator:
             names, inputs = list(chosen), tuple(chosen.values())
         else:
             names, inputs = ["key="], (chosen,)
-        if _PLAIN.issuperset(map(type, inputs)):
+        if PLAIN.issuperset(map(type, inputs)):
             return (self, reading.digest, inputs), reading, names, inputs, _NO_PACKAGES
         tokens, packages = self._tokens(names, inputs, reading)
         return (self, reading.digest, tokens), reading, names, inputs, packages
@@ -85,7 +87,7 @@ class Generator:
         tokens: list[Hashable] = []
         try:
             for value in inputs:
-                tokens.append(value if type(value) in _PLAIN else encoder.digest(value))
+                tokens.append(value if type(value) in PLAIN else encoder.digest(value))
         except UnkeyableError as error:
             problem = f"argument {names[len(tokens)]} cannot be keyed: {error}"
             raise UnkeyableError(f"{self.name}: {problem}{_WAYS_OUT}") from None
@@ -159,7 +161,7 @@ class Call:
 
     def changed_arguments(self) -> list[str]:
         """Arguments that are no longer what they were when the call began."""
-        if _PLAIN.issuperset(map(type, self._inputs)):
+        if PLAIN.issuperset(map(type, self._inputs)):
             return []
         now = Call.of(self.generator, self.args, self.kwargs)
         tokens = zip(self._names, self.slot[2], (now.slot or self.slot)[2], strict=False)

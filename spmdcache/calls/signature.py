@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -21,8 +22,13 @@ class Signature:
     """`bind` gives every parameter's value; `keyed` picks those that `names` lists."""
 
     def __init__(self, function: Callable[..., Any], name: str, options: Options) -> None:
-        parameters = _parameters(function)
-        self.bind = _binder(parameters, name)
+        self._name = name
+        self.parameters = parameters = _parameters(function)
+        # The interpreter binds 30 times as fast as `inspect`, and with its usual errors.
+        values = "".join(f"{each.name}, " for each in parameters)
+        self.bind = self.define(
+            "def front({parameters}): return ({values})", {"values": values}, {}
+        )
         comm_at = next((at for at, each in enumerate(parameters) if each.name == "comm"), None)
         self.find_comm = _finder(options.comm, comm_at, parameters)
         left_out = {*options.ignore, *(["comm"] if options.comm is None else [])}
@@ -32,6 +38,24 @@ class Signature:
         if any(each.kind is each.VAR_KEYWORD for each in parameters):
             pick = self.keyed
             self.keyed = lambda values: pick((*values[:-1], _without(values[-1], left_out)))
+
+    def define(
+        self, template: str, fields: dict[str, str], namespace: dict[str, Any]
+    ) -> Callable[..., Any]:
+        """The function `front` of `template`, with these parameters and their defaults.
+
+        Of the user's text only parameter names enter the source; `inspect` has checked that
+        they are identifiers.
+        """
+        bare = inspect.Signature([inspect.Parameter(p.name, p.kind) for p in self.parameters])
+        source = template.format(parameters=str(bare)[1:-1], **fields)
+        exec(compile(source, "<spmdcache>", "exec"), namespace)
+        front: types.FunctionType = namespace.pop("front")
+        defaults = [each for each in self.parameters if each.default is not _EMPTY]
+        front.__defaults__ = tuple(p.default for p in defaults if p.kind is not p.KEYWORD_ONLY)
+        front.__kwdefaults__ = {p.name: p.default for p in defaults if p.kind is p.KEYWORD_ONLY}
+        front.__qualname__ = self._name
+        return front
 
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -43,22 +67,6 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     if hasattr(function, "__wrapped__") and all(each.kind in _VARIADIC for each in own):
         return _parameters(function.__wrapped__)
     return own
-
-
-def _binder(parameters: list[inspect.Parameter], name: str) -> Callable[..., Values]:
-    """A function with these parameters that returns their values.
-
-    The interpreter binds 30 times as fast as `Signature.bind`, with its usual errors. Only
-    parameter names, which `inspect` has checked to be identifiers, enter the source.
-    """
-    bare = inspect.Signature([inspect.Parameter(each.name, each.kind) for each in parameters])
-    values = "".join(f"{each.name}, " for each in parameters)
-    binder: Any = eval(f"lambda {str(bare)[1:-1]}: ({values})", {})
-    defaults = [each for each in parameters if each.default is not _EMPTY]
-    binder.__defaults__ = tuple(p.default for p in defaults if p.kind is not p.KEYWORD_ONLY)
-    binder.__kwdefaults__ = {p.name: p.default for p in defaults if p.kind is p.KEYWORD_ONLY}
-    binder.__qualname__ = name
-    return binder  # type: ignore[no-any-return]
 
 
 def _picker(places: list[int]) -> Callable[[Values], Values]:

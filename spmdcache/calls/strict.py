@@ -125,9 +125,8 @@ def _explain(
     def report() -> Mismatch:
         pairs = zip(sampled, samples, strict=True)
         variants = [Variant(ranks, *loads(sample, what)) for ranks, sample in pairs]
-        rest = len(factions) - len(sampled)
-        note = f"{rest} more variants, on the other ranks, are not shown" if rest else ""
-        return _report(subject, group, variants, note)._replace(groups=factions)
+        unseen = len(factions) - len(sampled)
+        return _report(subject, group, variants, unseen=unseen)._replace(groups=factions)
 
     mismatch: Mismatch = group.from_root(lambda: pack(report(), what), what).value
     return mismatch
@@ -168,7 +167,9 @@ def _settle(
     return _report(subject, group, variants, f"the stored entry {fate}")
 
 
-def _report(subject: Subject, group: Group, variants: list[Any], note: str) -> Mismatch:
+def _report(
+    subject: Subject, group: Group, variants: list[Any], note: str = "", unseen: int = 0
+) -> Mismatch:
     from spmdcache.diagnose.dump import report_mismatch
 
     return report_mismatch(
@@ -181,6 +182,7 @@ def _report(subject: Subject, group: Group, variants: list[Any], note: str) -> M
         variants=variants,
         dump_dir=subject.settings.dump_dir,
         note=note,
+        unseen=unseen,
     )
 
 

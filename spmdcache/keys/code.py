@@ -69,17 +69,17 @@ class Identity:
         self.opaque = opaque
         self.binds_defaults = binds_defaults
         self.snapshots: dict[object, _Snapshot] = {}
-        self._reading: Reading | None = None
+        self.latest: Reading | None = None
 
     def read(self) -> Reading:
-        reading = self._reading
+        reading = self.latest
         if reading is not None:
             for namespace, name, value in reading.bindings:
                 if namespace.get(name, UNBOUND) is not value:
                     break
             else:
                 return reading
-        self._reading = reading = self._walk()
+        self.latest = reading = self._walk()
         return reading
 
     def _walk(self) -> Reading:
