@@ -40,20 +40,21 @@ def canonical_form(form: Any) -> Any:
             raise TypeError(
                 f"canonical_form takes UFL forms and expressions, not {class_name(obj)}"
             )
-    roots = Graph(objects).roots
-    free = sorted({count for root in roots for count in root.indices})
-    builder = _Builder(_FIRST_COUNT + len(free))
+    graph = Graph(objects)
+    free = sorted({count for root in graph.roots for count in root.indices})
+    meshes = {node.kind for node in graph.nodes.values() if issubclass(node.kind, classes.Mesh)}
+    builder = _Builder(_FIRST_COUNT + len(free), keep_meshes=bool(meshes - {classes.Mesh}))
     with steady_order():
         results = tuple(
             builder.build(Term(node, tuple(_FIRST_COUNT + free.index(count) for count in indices)))
-            for node, indices in roots
+            for node, indices in graph.roots
         )
     return results if isinstance(form, tuple) else results[0]
 
 
 @contextlib.contextmanager
 def steady_order() -> Iterator[None]:
-    """Have UFL compare mesh ids and index counts as numbers, where it compares them as text.
+    """Have UFL compare mesh ids and counts as numbers, where it compares them as text.
 
     A form compiler sorts operands again at each pass, with indices that it draws itself, so
     compile inside this block. Forms that other threads build meanwhile are valid as ever.
@@ -69,6 +70,8 @@ def steady_order() -> Iterator[None]:
 
 def _compare(a: Any, b: Any) -> int:
     """Order two terminals of one class."""
+    if isinstance(a, classes.Constant):
+        return int(a.count() > b.count()) - int(a.count() < b.count())
     if not isinstance(a, (classes.GeometricQuantity, classes.Zero)):
         return int(_compare_by_repr(a, b))
     first, second = (
@@ -81,7 +84,8 @@ def _compare(a: Any, b: Any) -> int:
 class _Builder:
     """Makes UFL objects from a graph alone, so that nothing else can shape them."""
 
-    def __init__(self, next_count: int) -> None:
+    def __init__(self, next_count: int, *, keep_meshes: bool) -> None:
+        self._keep_meshes = keep_meshes
         self._next_count = next_count
         self._bound: dict[Node, range] = {}
         self._built: dict[Term, Any] = {}
@@ -91,7 +95,8 @@ class _Builder:
         while stack:
             term, children = stack.pop()
             if children is not None:
-                self._built[term] = _assemble(term, [self._built[child] for child in children])
+                parts = [self._built[child] for child in children]
+                self._built[term] = _assemble(term, parts, keep_meshes=self._keep_meshes)
             elif term not in self._built:
                 children = self._children(term)
                 stack.append((term, children))
@@ -111,7 +116,7 @@ class _Builder:
         return [Term(child, tuple([counts[s] for s in slots])) for child, slots in node.children]
 
 
-def _assemble(term: Term, parts: list[Any]) -> Any:
+def _assemble(term: Term, parts: list[Any], *, keep_meshes: bool) -> Any:
     node = term.node
     old = node.sample
     if node.kind is classes.Conj:
@@ -129,11 +134,13 @@ def _assemble(term: Term, parts: list[Any]) -> Any:
         return _form(old, parts)
     if isinstance(old, (classes.Action, classes.Adjoint)):
         return type(old)(*parts)
-    if node.rank is not None and (numbered := _numbered(old, node.rank)) is not None:
-        return numbered
-    if all(part is child.sample for part, (child, _) in zip(parts, node.children, strict=True)):
-        return old
-    return _on_stand_in(old, node.rank, parts)
+    if isinstance(old, classes.Label):
+        return classes.Label(_FIRST_COUNT + (node.rank or 0))
+    if isinstance(old, classes.Constant):
+        return classes.Constant(*parts, old.ufl_shape, count=node.rank)
+    if is_a(old, "firedrake.constant", "Constant"):
+        return sys.modules["firedrake.constant"].Constant(np.zeros(old.ufl_shape), count=node.rank)
+    return old if keep_meshes else _stand_in(old, node.rank, parts)
 
 
 def _base_form_operator(old: Any, parts: list[Any]) -> Any:
@@ -161,35 +168,21 @@ def _form(old: Any, parts: list[Any]) -> Any:
     return old.reconstruct(integrand, domain=mesh, extra_domain_integral_type_map=types)
 
 
-def _numbered(old: Any, rank: int) -> Any:
-    """The stand-in for something that has a count and lives on no mesh, if it needs one."""
-    if type(old) is classes.Mesh:
+def _stand_in(old: Any, rank: int | None, parts: list[Any]) -> Any:
+    """A mesh numbered by its rank, or what lives on meshes, moved to such meshes."""
+    if isinstance(old, classes.Mesh):
         mesh = copy.copy(old)  # the constructor would advance this process's count of meshes
         mesh._ufl_id, mesh._ufl_cargo = rank, None
         return mesh
-    if isinstance(old, classes.Label):
-        return classes.Label(_FIRST_COUNT + rank)
-    if is_a(old, "firedrake.constant", "Constant"):
-        constant = sys.modules["firedrake.constant"].Constant
-        return constant(np.zeros(old.ufl_shape), count=rank)
-    return None
-
-
-def _on_stand_in(old: Any, rank: int | None, parts: list[Any]) -> Any:
-    """What lives on a mesh, moved to that mesh's stand-in."""
-    if isinstance(old, BaseFunctionSpace):
-        mesh, element = parts
-        return (classes.DualSpace if old._dual else classes.FunctionSpace)(
-            mesh, element, old.label()
-        )
     if isinstance(old, MeshSequence):
         return MeshSequence(parts)
+    if isinstance(old, BaseFunctionSpace):
+        space = classes.DualSpace if old._dual else classes.FunctionSpace
+        return space(*parts, old.label())
     if isinstance(old, (classes.Coefficient, classes.Cofunction)):
         return classes.Coefficient(*parts, count=rank)
     if isinstance(old, (classes.Argument, classes.Coargument)):
         return classes.Argument(*parts, old.number(), old.part())
-    if isinstance(old, classes.Constant):
-        return classes.Constant(*parts, old.ufl_shape, count=rank)
     if isinstance(old, classes.Matrix):
         return classes.Matrix(*parts, count=rank)
-    return type(old)(*parts)
+    return type(old)(*parts) if parts else old

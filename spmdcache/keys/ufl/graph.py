@@ -65,7 +65,7 @@ class Graph:
         found = _children_first(objects)
         ages = {anatomy.age for _, anatomy in found if anatomy.age}
         ranks = _rank_by_age(ages)
-        self._nodes: dict[str, Node] = {}
+        self.nodes: dict[str, Node] = {}
         self.metadata = [obj.metadata() for obj, _ in found if isinstance(obj, _WITH_METADATA)]
         terms: dict[int, Term] = {}
         for obj, (label, children, age) in found:
@@ -106,13 +106,13 @@ class Graph:
     def _leaf(self, obj: Any, label: str, indices: Numbers, extents: Iterable[int]) -> Term:
         sizes = tuple(map(int, extents))
         digest = _digest(f"{sizes};{label}")
-        if digest not in self._nodes:
+        if digest not in self.nodes:
             free = tuple(range(len(indices)))
-            node = self._nodes[digest] = Node(digest, type(obj), obj, free, extents=sizes)
+            node = self.nodes[digest] = Node(digest, type(obj), obj, free, extents=sizes)
             if sizes:  # a zero is the same whichever of its indices of one extent is which
                 turns = islice(permutations(free), _MAX_SYMMETRIES)
                 node.symmetries = [turn for turn in turns if _pick(sizes, turn) == sizes]
-        return Term(self._nodes[digest], indices)
+        return Term(self.nodes[digest], indices)
 
     def _branch(
         self, kind: type, obj: Any, label: str, orders: list[list[Term]], rank: int | None
@@ -120,11 +120,11 @@ class Graph:
         children, namings = _link(orders)
         shape = [f"{node.digest}{slots}" if slots else node.digest for node, slots in children]
         digest = _digest(f"{rank} {' '.join(shape)};{label}")
-        node = self._nodes.get(digest)
+        node = self.nodes.get(digest)
         if node is None:
             bound = children[1][1] if kind in _BINDERS else ()
             free = namings[0] and tuple([n for n in range(len(namings[0])) if n not in bound])
-            node = self._nodes[digest] = Node(digest, kind, obj, free, bound, children, rank)
+            node = self.nodes[digest] = Node(digest, kind, obj, free, bound, children, rank)
             if len(namings) > 1:
                 ways = dict.fromkeys(_pick(naming, free) for naming in namings)
                 node.symmetries = [tuple(map(_pick(namings[0], free).index, way)) for way in ways]

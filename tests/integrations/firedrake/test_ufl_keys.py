@@ -5,6 +5,7 @@ import firedrake as fd
 import numpy as np
 import pytest
 import tsfc
+import ufl
 from finat.point_set import PointSet
 from finat.quadrature import QuadratureRule
 from support.ufl_forms import Expressions, history
@@ -50,6 +51,14 @@ def test_constants_keep_their_order_and_shapes_and_the_callers_keep_their_values
     assert [c.ufl_shape for c in extract_firedrake_constants(result)] == [(2,), ()]
     assert (a.values().tolist(), float(b)) == ([5.0, 6.0], 1.0)
     assert fingerprint(a) != fingerprint(b) == fingerprint(fd.Constant(7.0, name="nu"))
+
+
+def test_coefficients_keep_their_order_beside_one_on_a_plain_ufl_mesh(spaces):
+    V, _ = spaces
+    plain = ufl.FunctionSpace(ufl.Mesh(V.mesh().ufl_coordinate_element()), V.ufl_element())
+    with history(50):
+        form = fd.Function(V) / ufl.Coefficient(plain) * fd.dx(V.mesh())
+    assert canonical_form(form).coefficients() == form.coefficients()
 
 
 def test_interpolations_ignore_the_history_and_differ_by_target(spaces):
