@@ -4,7 +4,8 @@
 
 Cold and warm are whole runs, imports and compilers included, of Poisson (three forms and an
 expression) and of hyperelasticity (two large forms). Times are rank 0's CPU seconds with its
-children's: the median of rounds that alternate between the two sides.
+children's: the median of rounds that alternate between the two sides. An untimed first round leaves
+both with Python bytecode, as an installation has.
 """
 
 import argparse
@@ -68,17 +69,24 @@ def work(run):
         print(json.dumps(seconds or {run: whole}))
 
 
+def one_round(runs, ranks, bytecode):
+    with tempfile.TemporaryDirectory() as folder:
+        env = os.environ | {"XDG_CACHE_HOME": folder, "SPMD_CACHE_DIR": f"{folder}/spmdcache"}
+        env |= {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+        for run in runs:
+            for side, words in SIDES.items():
+                command = ["mpiexec", "-n", str(ranks), sys.executable, *words, __file__]
+                output = subprocess.check_output([*command, "work", run], env=env)
+                yield from ((name, side, seconds) for name, seconds in json.loads(output).items())
+
+
 def measure(ranks, rounds):
     samples = collections.defaultdict(lambda: collections.defaultdict(list))
-    for _ in range(rounds):
-        with tempfile.TemporaryDirectory() as folder:
-            env = os.environ | {"XDG_CACHE_HOME": folder, "SPMD_CACHE_DIR": f"{folder}/spmdcache"}
-            for run in RUNS:
-                for side, words in SIDES.items():
-                    command = ["mpiexec", "-n", str(ranks), sys.executable, *words, __file__]
-                    output = subprocess.check_output([*command, "work", run], env=env)
-                    for name, seconds in json.loads(output).items():
-                        samples[name][side].append(seconds)
+    with tempfile.TemporaryDirectory() as bytecode:
+        list(one_round(RUNS[:2], ranks, bytecode))
+        for _ in range(rounds):
+            for name, side, seconds in one_round(RUNS, ranks, bytecode):
+                samples[name][side].append(seconds)
     rows = {}
     for name, sides in samples.items():
         row = rows[name] = {side: statistics.median(sides[side]) for side in SIDES}

@@ -40,7 +40,7 @@ def ffcx_jit(
 ) -> Compiled:
     """The compiled form or expression, its module, and its declarations and code."""
     request = _Request(ufl_object, form_compiler_options, jit_options)
-    groups = collectives.distinct(comm, NAME, request.key)
+    groups = collectives.distinct(comm, NAME, request.label)
     if len(groups) == 1:
         request.check()
         return request.compile(comm, recipe_for(request.extras, comm, NAME))
@@ -54,7 +54,7 @@ def ffcx_jit(
         parties = "; ".join(spans(ranks) for _, ranks in groups)
         level = logging.WARNING if strict else logging.INFO
         log.log(level, "%s: ranks %s compile different forms, each group its own", NAME, parties)
-    group = collectives.split_by(comm, request.key)
+    group = collectives.split_by(comm, request.label)
     return collectives.on_every_rank(comm, NAME, lambda: request.compile(group, recipe))
 
 
@@ -73,9 +73,10 @@ class _Request:
             _check_kind(ufl_object)
             self._options = _ffcx_options(form_compiler_options)
             self.extras, self._visualise = _jit_options(jit_options)
-            self.key = fingerprint((_key(ufl_object, self._options), tuple(self.extras)))
+            # It only sorts the ranks into groups, so the options can go as they print.
+            self.label = f"{fingerprint(ufl_object)} {_keyed(self._options)} {self.extras}"
         except Exception as error:
-            self._fault, self.key = error, type(error).__name__
+            self._fault, self.label = error, type(error).__name__
 
     def check(self) -> None:
         if self._fault is not None:
@@ -111,9 +112,13 @@ def _jit_options(given: dict[str, Any] | None) -> tuple[Extras, bool]:
     return extras_of(**options), bool(options.get("visualise"))
 
 
-def _key(ufl_object: Any, options: dict[str, Any], *_: object) -> Named:
+def _keyed(options: dict[str, Any]) -> dict[str, Any]:
     """The verbosity is left out: it only sets a logger's level."""
-    parts = {name: options[name] for name in sorted(options) if name != "verbosity"}
+    return {name: options[name] for name in sorted(options) if name != "verbosity"}
+
+
+def _key(ufl_object: Any, options: dict[str, Any], *_: object) -> Named:
+    parts = _keyed(options)
     if isinstance(ufl_object, tuple):
         return Named({"expression": ufl_object[0], "points": ufl_object[1], **parts})
     return Named({"form": ufl_object, **parts})
