@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from spmdcache.pytest_lockstep import Lockstep
+    from spmdcache.integrations.lockstep import Lockstep
 
 _LOCKSTEP: pytest.StashKey[Lockstep] = pytest.StashKey()
 # Whether all ranks reached the fixture; absent until this rank has.
@@ -61,7 +61,7 @@ def spmd_cache(
 
 def _lockstep(config: pytest.Config) -> Lockstep:
     if _LOCKSTEP not in config.stash:
-        from spmdcache.pytest_lockstep import Lockstep
+        from spmdcache.integrations.lockstep import Lockstep
 
         config.stash[_LOCKSTEP] = Lockstep(config)
     return config.stash[_LOCKSTEP]

@@ -73,10 +73,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     report: _Report = arguments.work(arguments)
-    if arguments.json:
-        print(json.dumps(report.data, indent=2))
-    else:
-        print("\n".join(map(_printable, report.lines)))
+    lines = [json.dumps(report.data, indent=2)] if arguments.json else map(_printable, report.lines)
+    try:
+        print("\n".join(lines), flush=True)
+    except BrokenPipeError:  # as in `cache list | head`; the flush at exit would fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return report.status
 
 
@@ -118,7 +119,10 @@ def _list(arguments: argparse.Namespace) -> _Report:
         if entry:
             parts = {name: part.shown for name, part in entry.parts.items()}
             row |= {"function": entry.function, "parts": parts}
-            given = (f"{name.split()[-1]}={parts[name]}" for name in filter(is_argument, parts))
+            given = (
+                f"{name.split()[-1].rstrip('=')}={parts[name]}"
+                for name in filter(is_argument, parts)
+            )
             call = f"{entry.function}({', '.join(given)})"
         else:
             row |= {"function": None, "parts": {}, "fault": str(fault)}

@@ -22,7 +22,7 @@ _CHECKSUM = struct.Struct("<I")  # of every byte after it
 _FIELDS = struct.Struct("<16sIQ")  # key, length of the description, length of the payload
 _FIELDS_AT = STAMP.size + _CHECKSUM.size
 _HEADER_SIZE = _FIELDS_AT + _FIELDS.size
-_FIRST_READ = 1 << 16  # most entries arrive whole in one system call
+SMALL = 1 << 16  # an entry up to this size is read or written in one system call
 
 
 class Unusable(SPMDError):
@@ -108,7 +108,7 @@ def read_entry(file: int, offset: int, size: int, key: str, *, whole: bool = Tru
 
     Unless `whole`, the payload is left out and the checksum is not tested.
     """
-    head = os.pread(file, min(size, _FIRST_READ), offset)
+    head = os.pread(file, min(size, SMALL), offset)
     check_stamp(head, _MAGIC, VERSION, "an spmdcache entry")
     if len(head) < _HEADER_SIZE:
         raise Unusable("it is truncated")
@@ -123,9 +123,8 @@ def read_entry(file: int, offset: int, size: int, key: str, *, whole: bool = Tru
     payload = b""
     if whole:
         payload = head[start:] if len(head) == size else read_range(file, offset + start, length)
-        if (crc32(payload, crc32(head[_FIELDS_AT:start])),) != _CHECKSUM.unpack_from(
-            head, STAMP.size
-        ):
+        (checksum,) = _CHECKSUM.unpack_from(head, STAMP.size)
+        if crc32(payload, crc32(head[_FIELDS_AT:start])) != checksum:
             raise Unusable("its checksum is wrong")
     function, _, parts = head[_HEADER_SIZE:start].partition(b"\0")
     return Entry(key, _text(function), _StoredParts(parts), payload)

@@ -26,10 +26,10 @@ def explain(
     summary = index.summarize(function, parts)
     candidates: list[Entry] = []
     for place in places:
-        for record in _resembling(place, summary):
-            key = record.key.hex()
+        for record in index.resembling(place.table(), summary):
             with contextlib.suppress(OSError, SPMDError):
-                if (entry := place.read(key, whole=False)) and entry.function == function:
+                entry = place.read(record.key.hex(), whole=False)
+                if entry and entry.function == function:
                     candidates.append(entry)
     if not candidates:
         return f"nothing is stored for {function}"
@@ -37,13 +37,6 @@ def explain(
     if changes := changed_parts(nearest.parts, parts):
         return "the nearest stored entry differs in " + "; ".join(changes)
     return "its stored entry could not be used"
-
-
-def _resembling(place: Folder | Bundle, summary: bytes) -> list[index.Record]:
-    try:
-        return index.resembling(place.table(), summary)
-    except OSError:
-        return []
 
 
 def _distance(old: Mapping[str, Part], new: Mapping[str, Part]) -> tuple[bool, int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
+import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ def check_private(path: str, status: os.stat_result) -> None:
     if status.st_mode & stat.S_IWOTH:
         raise Untrusted(
             f"anyone may write to {path}, and loading a stored result can run code; "
-            "if you trust what is there, take that right away with `chmod -R o-w`"
+            "use a private folder, or `chmod o-w` it if it is yours and you trust what it holds"
         )
 
 
@@ -50,6 +51,7 @@ def publish(
                 rest = memoryview(chunk).cast("B")
                 while rest:
                     rest = rest[os.write(file, rest) :]
+            mark_used(file)
         finally:
             os.close(file)  # NFS reports a full disk only here
         os.replace(temporary, path)
@@ -57,6 +59,18 @@ def publish(
         with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def mark_used(file: int) -> None:
+    """The modification time orders eviction: clusters mount with `noatime`.
+
+    It is given, since the kernel's own ticks too coarsely to order a burst of calls.
+    """
+    now = time.time_ns()
+    try:  # noqa: SIM105 - on the path of every disk hit
+        os.utime(file, ns=(now, now))
+    except OSError:  # a read-only cache still serves hits
+        pass
 
 
 def make_private_folder(path: str) -> None:

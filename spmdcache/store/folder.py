@@ -17,7 +17,7 @@ from collections.abc import Iterator
 
 from spmdcache.errors import SPMDError
 from spmdcache.store import files, index
-from spmdcache.store.entry import Entry, Unusable, encode_head, read_entry
+from spmdcache.store.entry import SMALL, Entry, Unusable, encode_head, read_entry
 from spmdcache.store.files import File
 
 _SHARDS = "0123456789abcdef"
@@ -80,7 +80,7 @@ class Folder:
             files.check_private(path, status)
             entry = read_entry(file, 0, status.st_size, key, whole=whole)
             if touch:
-                _mark_used(file)
+                files.mark_used(file)
             return entry
         finally:
             os.close(file)
@@ -97,14 +97,15 @@ class Folder:
             self._tidied = True
             self.remove_leftovers()  # first, since they may be what fills the disk
         path = self.path_of(entry.key)
+        # Joining a small entry costs less than the system call that it saves.
+        chunks = [head + entry.payload] if size < SMALL else [head, entry.payload]
         if not self.exists():
             self._create(path)
         try:
-            files.publish(path, (head, entry.payload), self._home)
+            files.publish(path, chunks, self._home)
         except FileNotFoundError:
             self._create(path)
-            files.publish(path, (head, entry.payload), self._home)
-        _mark_used(path)
+            files.publish(path, chunks, self._home)
         summary = index.summarize(entry.function, entry.parts)
         total = index.append(self._index, entry.key, summary, size)
         if total is None or total > cap:
@@ -127,7 +128,7 @@ class Folder:
         try:
             with open(os.open(self._index, files.READ), "rb") as stream:
                 return stream.read() or b""
-        except FileNotFoundError:
+        except OSError:
             return b""
 
     def files(self) -> Iterator[File]:
@@ -181,16 +182,6 @@ class Folder:
             if entry := self.read(key, whole=False):
                 return index.summarize(entry.function, entry.parts)
         return _UNKNOWN
-
-
-def _mark_used(file: int | str) -> None:
-    """The modification time orders eviction: clusters mount with `noatime`.
-
-    It is given, since the kernel's own ticks too coarsely to order a burst of calls.
-    """
-    now = time.time_ns()
-    with contextlib.suppress(OSError):  # a read-only cache still serves hits
-        os.utime(file, ns=(now, now))
 
 
 def _ours(folder: str, pattern: str) -> Iterator[tuple[str, os.stat_result]]:

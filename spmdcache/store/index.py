@@ -74,7 +74,7 @@ def append(path: str, key: str, summary: bytes, size: int) -> int | None:
     """Count a new entry and return the total, or `None` if the index must be rebuilt."""
     try:
         file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_NOFOLLOW)
-    except FileNotFoundError:
+    except OSError:
         return None
     try:
         end = os.lseek(file, 0, os.SEEK_END)
@@ -87,6 +87,8 @@ def append(path: str, key: str, summary: bytes, size: int) -> int | None:
             return None
         os.write(file, RECORD.pack(bytes.fromhex(key), summary, before + size))
         return before + size
+    except OSError:  # such as ESTALE, when another job has just replaced it
+        return None
     finally:
         os.close(file)
 

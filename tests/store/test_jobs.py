@@ -164,6 +164,7 @@ if MPI.COMM_WORLD.rank == 0:
     assert (counts(done), len(warnings(done)), len(entry_files(launch))) == ((0, 3), 1, 2)
 
 
+@pytest.mark.needs("strace")
 @pytest.mark.parametrize(("call", "error"), [("%file", "ESTALE"), ("pread64", "EIO")])
 def test_a_file_system_that_answers_with_errors_costs_one_warning(launch, call, error):
     launch(job(1, 2))
@@ -188,6 +189,7 @@ def test_the_default_cache_is_in_the_users_cache_folder(launch):
     assert len(list((launch.folder / "ü 'x'/spmdcache").rglob("*.spmd"))) == 1
 
 
+@pytest.mark.needs("strace")
 @pytest.mark.parametrize("private", [False, True], ids=["one folder", "a folder each"])
 def test_only_rank_0_touches_a_cache_folder(launch, private):
     def traced(rank):

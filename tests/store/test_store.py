@@ -59,7 +59,7 @@ def test_another_entrys_bytes_are_a_miss(tmp_path):
     assert opened.load(one.key) is None
 
 
-def test_a_pipe_in_an_entrys_place_is_not_waited_for(tmp_path):
+def test_a_pipe_in_an_entrys_place_is_not_waited_for(tmp_path, caplog):
     saved = entry(1)
     opened = store(tmp_path, saved)
     for file in file_of(tmp_path, saved), tmp_path / "entries/index-1":
@@ -67,7 +67,7 @@ def test_a_pipe_in_an_entrys_place_is_not_waited_for(tmp_path):
         os.mkfifo(file)
     assert opened.load(saved.key) is None
     opened.save(saved)
-    assert opened.load(saved.key) == saved
+    assert (opened.load(saved.key), caplog.messages) == (saved, [])
 
 
 def test_a_newer_format_is_a_miss_and_is_left_alone(tmp_path):
