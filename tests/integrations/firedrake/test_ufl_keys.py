@@ -44,6 +44,23 @@ def test_every_history_gives_one_key_and_one_kernel_from_tsfc(seed, spaces):
     assert len(outcomes) == 1
 
 
+def test_meshes_numbered_across_a_power_of_ten_give_one_kernel():
+    def form(first):
+        fd.COMM_SELF.Set_attr(fd.utils.FIREDRAKE_UID, first)
+        mesh = fd.UnitSquareMesh(1, 1, comm=fd.COMM_SELF)
+        fd.COMM_SELF.Set_attr(fd.utils.FIREDRAKE_UID, first + 100)
+        part = fd.Submesh(mesh, 2, None)
+        dx = fd.Measure("dx", part, intersect_measures=[fd.Measure("dx", mesh)])
+        return fd.SpatialCoordinate(mesh)[0] * fd.SpatialCoordinate(part)[0] * dx
+
+    forms = [form(500), form(950)]
+    with steady_order():
+        kernels = [tsfc.compile_form(canonical_form(each))[0].ast for each in forms]
+    assert forms[0].signature() != forms[1].signature()
+    assert fingerprint(forms[0]) == fingerprint(forms[1])
+    assert fingerprint(kernels[0]) == fingerprint(kernels[1])
+
+
 def test_constants_keep_their_order_and_shapes_and_the_callers_keep_their_values(spaces):
     with history(9):
         a, b = fd.Constant([5.0, 6.0]), fd.Constant(1.0)
