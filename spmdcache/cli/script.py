@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import builtins
 import io
 import os
@@ -12,6 +13,29 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
+
+from spmdcache.errors import SPMDError
+
+
+def add_script_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-m", dest="module", action="store_true", help="SCRIPT names a module, as in python -m"
+    )
+    # One list, since argparse would take a `--` that follows a separate SCRIPT for its own.
+    parser.add_argument(
+        "words",
+        nargs=argparse.REMAINDER,
+        metavar="SCRIPT [ARGUMENT ...]",
+        help="the script; all that follows is passed to it",
+    )
+
+
+def script_words(arguments: argparse.Namespace) -> list[str]:
+    """The script or module, followed by its arguments."""
+    words: list[str] = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not words:
+        raise SPMDError("name the script to run")
+    return words
 
 
 def run_script(script: str, arguments: Sequence[str]) -> int:
