@@ -17,10 +17,12 @@ class Named(dict[str, Any]):
 
 
 class Options(NamedTuple):
-    """The options of `cached`, and three for our own functions.
+    """The options of `cached`, and four for our own functions.
 
     `name` is shown in place of the function's. `identity` is keyed in place of its code and
     captures. Without `compare`, strict mode checks keys alone: binaries need not be equal.
+    Without `respell`, C is compared in canonical form but kept as generated, which spares a
+    run that is not strict the cost of that form.
     """
 
     key: Callable[..., object] | None = None
@@ -35,6 +37,7 @@ class Options(NamedTuple):
     name: str | None = None
     identity: object = None
     compare: bool = True
+    respell: bool = True
 
     def checked(self) -> Options:
         if self.generate not in ("root", "all"):

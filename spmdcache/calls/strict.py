@@ -10,7 +10,7 @@ from spmdcache import canonical
 from spmdcache.calls import log
 from spmdcache.calls.petsc import phase
 from spmdcache.calls.site import call_site, frames_to_caller
-from spmdcache.calls.task import Task
+from spmdcache.calls.task import Origin, Task
 from spmdcache.collective.group import Factions, Group
 from spmdcache.collective.parcels import Parcel, attempt, dumps, loads, pack
 from spmdcache.collective.scope import Scope
@@ -59,18 +59,34 @@ def generate_everywhere(task: Task, group: Group) -> tuple[Parcel, Mismatch | No
 
     subject = Subject(call.generator.name, call.arguments, call.key, task.policy.settings)
     output, mismatch = compare_ranks(group, work, subject, call, together=task.together)
-    if mismatch is None or task.policy.verify == "warn":
-        with phase("broadcast"):
-            parcel = group.from_root(lambda: pack(output.value, call), call)
-    if mismatch is None:
-        verdict = group.from_root(
-            lambda: pack(_settle(task, parcel, output, subject, group), call), call
-        )
-        mismatch = verdict.value
     if mismatch is not None and task.policy.verify is True:
         raise CodeMismatchError(*mismatch)
+    earlier: list[Parcel] = []
+
+    def choose() -> Parcel:
+        parcel = pack(output.value, call)
+        stored = task.stored() if mismatch is None else None
+        if stored is None:
+            return parcel
+        if _means_the_same(task, stored, parcel):
+            return stored._replace(tag=Origin.CONFIRMED)  # the spelling that other runs get
+        earlier.append(stored)
+        return parcel._replace(tag=Origin.DISPUTED)
+
+    def dispute() -> Parcel:
+        return pack(_against_stored(task, output, earlier[0], subject, group), call)
+
+    with phase("broadcast"):
+        parcel = group.from_root(choose, call)
+    if parcel.tag == Origin.DISPUTED:
+        mismatch = group.from_root(dispute, call).value
+        if task.policy.verify is True:
+            raise CodeMismatchError(*mismatch)
     if mismatch is None:
         _note_repair(task, output, group)
+        if group.rank == 0 and parcel.tag == Origin.GENERATED:
+            task.log_miss()
+            task.save(parcel)
         for save in scope.pending:
             save()
     return parcel, mismatch
@@ -138,30 +154,24 @@ def _portable(output: Output) -> Any:
     return output.raw if error is None else output.value
 
 
-def _settle(
-    task: Task, parcel: Parcel, output: Output, subject: Subject, group: Group
-) -> Mismatch | None:
-    """On rank 0: store what the ranks agree on, unless an earlier run stored something else."""
-    stored = task.stored()
-    if stored is None:
-        task.log_miss()
-        task.save(parcel)
-        return None
-    if stored.payload == parcel.payload:
-        return None
-    earlier = stored.value
-    if task.generator.options.canonical is True:  # another release may have stored it
-        earlier = canonical.for_caller(earlier)
-    earlier, now = task.comparable(earlier), task.comparable(parcel.value)
-    if _digest(earlier, task.call) == _digest(now, task.call):
-        return None
+def _means_the_same(task: Task, stored: Parcel, fresh: Parcel) -> bool:
+    if stored.payload == fresh.payload:
+        return True
+    # Made canonical again, since an earlier release may have had another canonical form.
+    earlier = canonical.for_caller(stored.value) if task.respells else stored.value
+    first, second = (_digest(task.comparable(each), task.call) for each in (earlier, fresh.value))
+    return first == second
 
+
+def _against_stored(
+    task: Task, output: Output, stored: Parcel, subject: Subject, group: Group
+) -> Mismatch:
     from spmdcache.diagnose import environment
     from spmdcache.diagnose.dump import Variant
 
     variants = [
-        Variant(list(range(group.size)), output.raw, now, environment.describe()),
-        Variant([], stored.value, earlier, {}),
+        Variant(list(range(group.size)), output.raw, output.comparable, environment.describe()),
+        Variant([], stored.value, task.comparable(stored.value), {}),
     ]
     fate = "has been removed" if task.discard() else "is read-only, and must be removed by hand"
     return _report(subject, group, variants, f"the stored entry {fate}")

@@ -27,6 +27,8 @@ class Origin(enum.IntEnum):
 
     GENERATED = 0
     DISK = 1
+    CONFIRMED = 2  # from disk, after strict mode generated the same
+    DISPUTED = 3  # generated, and not what is on disk
 
 
 class Task:
@@ -34,7 +36,9 @@ class Task:
         self.call = call
         self.policy = policy
         self.generator = call.generator
-        self.together = call.generator.options.generate == "all"
+        options = call.generator.options
+        self.together = options.generate == "all"
+        self.respells = options.canonical is True and options.respell
         self._raw: list[Any] = []  # the generator's own output, kept only for a journal
 
     @functools.cached_property
@@ -92,7 +96,7 @@ class Task:
             if callable(form):
                 value = scope.run(lambda: form(raw))
             else:
-                value = canonical.for_caller(raw) if form else raw
+                value = canonical.for_caller(raw) if self.respells else raw
         log.logger.debug("%s took %.3f s", self.generator.name, time.perf_counter() - start)
         return raw, value
 
@@ -118,7 +122,9 @@ class Task:
         options = self.generator.options
         if not options.compare:
             return None
-        return canonical.for_comparison(value) if options.canonical is True else value
+        if options.canonical is not True:
+            return value
+        return canonical.for_comparison(value) if self.respells else canonical.canonicalize(value)
 
     def save(self, parcel: Parcel) -> None:
         if self.policy.persist and parcel.tag == Origin.GENERATED:

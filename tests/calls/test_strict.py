@@ -7,6 +7,8 @@ import warnings
 import pytest
 
 from spmdcache import CodeMismatchError, CodeMismatchWarning, KeyMismatchError, cached, configure
+from spmdcache.calls import Options
+from spmdcache.decorator import wrap
 
 pytestmark = pytest.mark.mpi
 
@@ -156,3 +158,13 @@ def test_a_strict_run_warms_the_calls_inside_it(comm):
     outer.cache_clear()
     with configure(frozen=True):
         assert outer() == 2
+
+
+def test_a_strict_run_returns_the_spelling_that_is_stored(comm, monkeypatch):
+    kernel = wrap(lambda: scale(os.environ["PRODUCT"]), Options(comm=comm, respell=False))
+    for product, strict in [("c * b", False), ("b * c", True)]:
+        monkeypatch.setenv("PRODUCT", product)
+        kernel.cache_clear()
+        with configure(strict=strict):
+            assert kernel() == scale("c * b")
+        assert kernel.cache_info().misses == 1
