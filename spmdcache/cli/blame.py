@@ -17,6 +17,7 @@ from spmdcache.diagnose.wording import as_json, clip, counted
 from spmdcache.keys import changed_parts
 
 FORMAT = 1
+_STATEMENT_LINES = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +66,10 @@ def _in_words(verdict: Verdict, seeds: int, runs: int) -> Iterator[str]:
 
 def _cause_in_words(cause: Cause) -> Iterator[str]:
     yield _place(cause.line)
-    yield f"    {_source(cause.line)}"
+    yield from _statement(cause.line)
+    if cause.origin:
+        yield f"  the set is passed in from {_place(cause.origin)}"
+        yield from _statement(cause.origin)
     if cause.change:
         yield f"  changes {_in_a_phrase(cause.change)}"
     if cause.failure:
@@ -83,6 +87,17 @@ def _place(line: Line) -> str:
 
 def _source(line: Line) -> str:
     return clip(linecache.getline(line.file, line.number).strip(), 200) or "(no source file)"
+
+
+def _statement(line: Line) -> Iterator[str]:
+    """The line, and a few more while a bracket is open."""
+    depth = 0
+    for offset in range(_STATEMENT_LINES):
+        text = _source(line._replace(number=line.number + offset))
+        yield f"    {text}"
+        depth += sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))
+        if depth <= 0:
+            return
 
 
 def _effect(change: Change) -> dict[str, str | None]:
@@ -116,6 +131,7 @@ def _as_data(verdict: Verdict, seeds: list[int], runs: int) -> dict[str, object]
         "causes": [
             {
                 **_line_as_data(cause.line),
+                "passed_from": _line_as_data(cause.origin) if cause.origin else None,
                 "stack": [_line_as_data(line) for line in cause.stack],
                 "effect": _effect(cause.change) if cause.change else None,
                 "failure": cause.failure or None,

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
+from spmdcache.cli.script import add_script_arguments, script_words
 from spmdcache.diagnose.trials.runner import DEFAULT_TIMEOUT, Runner, Script, checked_seeds
 from spmdcache.errors import SPMDError
 
@@ -37,15 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="after which a run has hung (default %(default)g; 0: never)",
     )
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
-    parser.add_argument(
-        "-m", dest="module", action="store_true", help="SCRIPT names a module, as in python -m"
-    )
-    parser.add_argument(
-        "words",
-        nargs=argparse.REMAINDER,
-        metavar="SCRIPT [ARGUMENT ...]",
-        help="the script; all that follows is passed to it",
-    )
+    add_script_arguments(parser)
 
 
 def seeds_of(arguments: argparse.Namespace) -> list[int]:
@@ -57,9 +50,7 @@ def seeds_of(arguments: argparse.Namespace) -> list[int]:
 
 
 def script_of(arguments: argparse.Namespace) -> Script:
-    words = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
-    if not words:
-        raise SPMDError("name the script to run")
+    words = script_words(arguments)
     if not arguments.module:
         os.stat(words[0])
     for option in _OUR_OPTIONS:

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from spmdcache.cli.script import run_module, run_script
-from spmdcache.diagnose.trials import heap
+from spmdcache.diagnose.trials import heap, identity
 from spmdcache.diagnose.trials.recorder import Recorder
 from spmdcache.diagnose.trials.runner import Call
 from spmdcache.integrations.hosts import install_on_import
@@ -18,6 +18,7 @@ def main(folder: str, search_path: list[str]) -> None:
     recorder = Recorder(Path(folder, "events"))
     recorder.install()
     install_on_import()
+    identity.seed_hashes()
     if trial.orders is not None:
         from spmdcache.diagnose.blame.orders import impose
 

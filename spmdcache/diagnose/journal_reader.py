@@ -86,13 +86,9 @@ class RunJournal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         files = _files(folder)
-        newest = [(journals[-1], journals[-1].header) for journals in files.values()]
-        headers = [header for _, header in newest if header]
-        if not headers:
+        if not files:
             raise JournalError(f"{folder} holds no journal: run the job with SPMD_JOURNAL={folder}")
-        # Every run has a rank 0, whose files are numbered in order, whatever the clocks say.
-        first = files[0][-1].header if 0 in files else None
-        self.size: int = (first or max(headers, key=lambda header: header["started"]))["size"]
+        self.size = _latest_size(files)
         files = {rank: journals for rank, journals in files.items() if rank < self.size}
         self._require_one_run(files)
         self.ranks = {rank: journals[-1] for rank, journals in files.items()}
@@ -110,6 +106,15 @@ class RunJournal:
                 f" {named(sorted(counts[min(counts)]))} may be an earlier run's:"
                 " give each run a folder of its own"
             )
+
+
+def _latest_size(files: dict[int, list[RankJournal]]) -> int:
+    headers = {rank: header for rank in files if (header := files[rank][-1].header)}
+    if not headers:  # killed before any first line was complete
+        return max(files) + 1
+    # Every run has a rank 0, whose files are numbered in order, whatever the clocks say.
+    latest = headers.get(0) or max(headers.values(), key=lambda header: header["started"])
+    return int(latest["size"])
 
 
 def _files(folder: Path) -> dict[int, list[RankJournal]]:

@@ -12,6 +12,7 @@ from spmdcache.diagnose.classify import compare
 from spmdcache.diagnose.difference import Kind
 from spmdcache.diagnose.journal_reader import Entry, JournalError, RankJournal, RunJournal
 from spmdcache.diagnose.ranks import named
+from spmdcache.diagnose.trials.samples import quoting
 from spmdcache.diagnose.wording import counted
 from spmdcache.keys import Part, changed_parts
 
@@ -84,7 +85,7 @@ class Comparison:
             return None
         difference = compare(a.data(x).decode(errors="replace"), b.data(y).decode(errors="replace"))
         kind = Kind.DIFFERENT if difference.kind is Kind.IDENTICAL else difference.kind
-        return {"what": "code", "kind": kind, "evidence": f"{kind} ({difference.evidence})"}
+        return {"what": "code", "kind": kind, "evidence": f"{kind} ({quoting(difference)})"}
 
     def _run_notes(self) -> Iterator[str]:
         a, b = self._runs

@@ -121,17 +121,16 @@ def _variants(seen: Mapping[int, Hashable]) -> list[list[int]]:
 def _step_findings(runs: Sequence[Run]) -> Iterator[Finding]:
     """Ranks must make the same calls, with the same keys, in the same order."""
     by_seed = {run.seed: run for run in runs}
-    reported = set()
+    reported: set[tuple[str, str]] = set()
     for index in range(max((len(run.steps) for run in runs), default=0)):
         steps = {run.seed: run.steps[index] for run in runs if index < len(run.steps)}
         variants = _variants({seed: seed in steps and steps[seed].key for seed in by_seed})
-        if len(variants) == 1:
+        sites = {(step.function, step.site) for step in steps.values()}
+        if len(variants) == 1 or sites <= reported:  # once for a loop, not at each turn
             continue
+        reported |= sites
         a, b = by_seed[variants[0][0]], by_seed[variants[1][0]]
-        finding = _step_finding(a, b, steps, variants)
-        if (finding.function, finding.site) not in reported:  # once for a loop, not each turn
-            reported.add((finding.function, finding.site))
-            yield finding
+        yield (finding := _step_finding(a, b, steps, variants))
         if finding.what == "calls":  # later steps are out of line, and would all differ
             return
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from spmdcache.diagnose.blame.builtin_types import replace
+from spmdcache.diagnose.trials.builtin_types import replace
 
 _DETOUR = "__spmdcache_detour__"
 _CONSUMERS = ("list", "sorted", "extend")

@@ -1,8 +1,13 @@
-"""Inside a trial: decides, line by line, in which order sets give up their elements."""
+"""Inside a trial: decides, line by line, in which order sets give up their elements.
+
+Whatever iterates a set, in Python or in compiled code, asks its type for an iterator. So
+replacing that one method sees every way of doing it, and no file is touched.
+"""
 
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import sys
 import sysconfig
@@ -13,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 
 import spmdcache
 from spmdcache.diagnose.blame import ranking
-from spmdcache.diagnose.blame.builtin_types import replace
+from spmdcache.diagnose.trials.builtin_types import replace
 
 _OURS = os.path.dirname(spmdcache.__file__) + os.sep
 _HOOKS = os.path.dirname(__file__) + os.sep
@@ -48,6 +53,7 @@ class Iteration(NamedTuple):
     line: Line
     set_hash: int
     stack: Stack | None
+    origin: Line | None  # at a traced line: the caller that handed the set down, if one did
 
 
 def impose(orders: Orders, emit: Callable[[Iteration], None]) -> None:
@@ -80,7 +86,6 @@ def impose(orders: Orders, emit: Callable[[Iteration], None]) -> None:
         # It reads a set's table directly.
         return natural_fromkeys(cls, iter(keys) if type(keys) in _NATURAL else keys, value)
 
-    ranking.number_objects()
     replace(set, "__iter__", __iter__)
     replace(frozenset, "__iter__", __iter__)
     replace(set, "pop", pop)
@@ -114,7 +119,8 @@ class _Arranger(threading.local):
     def _arrange(self, elements: Any, line: Line, frame: FrameType | None) -> list[Any] | None:
         orders = self._orders
         stack = _stack(frame) if line in orders.traced else None
-        iteration = Iteration(line, hash(frozenset(elements)), stack)
+        origin = _origin(frame, elements) if stack else None
+        iteration = Iteration(line, hash(frozenset(elements)), stack, origin)
         if iteration.set_hash in orders.steady:
             return None
         if iteration not in self._emitted:
@@ -136,7 +142,7 @@ def _owner(file: str) -> Literal["program", "helper", "nobody"]:
     """Who answers for a set iterated in `file`. A helper's caller does."""
     if file.startswith(_HOOKS):
         return "helper"
-    if file.startswith((_OURS, "<frozen importlib", "<frozen runpy")):
+    if file.startswith((_OURS, "<spmdcache>", "<frozen importlib", "<frozen runpy")):
         return "nobody"
     if file.startswith(("<frozen ", _STANDARD)) and f"-packages{os.sep}" not in file:
         return "helper"
@@ -152,6 +158,19 @@ def _caller() -> tuple[Line | None, FrameType | None]:
 
 def _line(frame: FrameType) -> Line:
     return Line(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
+
+
+def _origin(frame: FrameType | None, elements: object) -> Line | None:
+    """A library may just iterate what it is given: the fix then belongs where the set is made."""
+    origin = None
+    while frame is not None and frame.f_back is not None:
+        given = inspect.getargvalues(frame)
+        if not any(given.locals.get(name) is elements for name in given.args):
+            break
+        frame = frame.f_back
+        if _owner(frame.f_code.co_filename) == "program":
+            origin = _line(frame)
+    return origin
 
 
 def _stack(frame: FrameType | None) -> Stack:

@@ -8,39 +8,17 @@ import functools
 import itertools
 import re
 import types
-import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-from spmdcache.diagnose.blame.builtin_types import replace
+from spmdcache.diagnose.trials.identity import age
 
 _BUDGET = 120  # of parts looked at in one element
 _MACHINE_WORD = 1 << 32  # larger integers are mostly remembered hashes and addresses
 _ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None)})
 _NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
-
-# By address: how many objects were hashed before this one, and a reference that tells
-# whether it is still the same object.
-_first_hashed: dict[int, tuple[int, Callable[[], object]]] = {}
-
-
-def number_objects() -> None:
-    """Note when each object that hashes by address is first hashed: some have nothing else."""
-    by_address = object.__hash__
-    counter = itertools.count()
-
-    def __hash__(obj: object) -> int:
-        known = _first_hashed.get(id(obj))
-        if known is None or known[1]() is not obj:
-            reference = weakref.ref(obj) if type(obj).__weakrefoffset__ else lambda: obj
-            _first_hashed[id(obj)] = next(counter), reference
-        return by_address(obj)
-
-    for named in _NAMED[:2] + _NAMED[3:]:  # hashed all the time, and told apart by name
-        replace(named, "__hash__", by_address)
-    replace(object, "__hash__", __hash__)
 
 
 def hashes_alike_everywhere(item: Any) -> bool:
@@ -69,8 +47,7 @@ def _rank(item: object, budget: int = _BUDGET) -> tuple[list[str], list[int]]:
         word, held = _open(part, budget)
         words.append(word)
         pending.extend(itertools.islice(held, budget))
-        if (known := _first_hashed.get(id(part))) and known[1]() is part:
-            ages.append(known[0])
+        ages.append(age(part))
     return words, ages
 
 

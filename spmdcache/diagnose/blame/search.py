@@ -29,6 +29,7 @@ class Cause:
 
     line: Line
     stack: Stack
+    origin: Line | None
     change: Change | None
     failure: str
 
@@ -155,13 +156,14 @@ class Search:
             context = sorted(self._sets.keys() - set(guilty))
             trial = self._trial(disorder, [*context, line], traced)
         (run,) = self._run([trial])
-        stacks = list(dict.fromkeys(each.stack for each in run.other_events if each.stack))
+        origins = {each.stack: each.origin for each in run.other_events if each.stack}
+        stacks = list(origins) or [(line,)]
         while len(stacks) > 1:
             left, right = _halves(stacks)
             (changed,) = self._changed([self._trial(disorder, [*context, *left], traced)])
             stacks = left if changed else right
         change = self._outputs.change(self._baselines(1)[0], run)
-        return Cause(line, stacks[0] if stacks else (line,), change, run.failure)
+        return Cause(line, stacks[0], origins.get(stacks[0]), change, run.failure)
 
     def _trial(
         self,

@@ -7,10 +7,9 @@ import random
 import sys
 from collections.abc import Callable
 
-_POOL = 16 << 10  # CPython cuts small objects of one size out of pools this large
-_SIZES = range(48, 513, 16)
-_BLOCKS = 600  # of each size: half are freed at once, and the rest a few at each import
-_FREED_PER_IMPORT = 2
+_SIZES = range(48, 513, 16)  # CPython keeps free blocks of each of these apart
+_BLOCKS = 300  # of each size, held back to be freed a few at each import
+_FREED_PER_IMPORT = 1
 
 
 class _Scatterer:
@@ -18,7 +17,6 @@ class _Scatterer:
 
     def __init__(self, seed: int) -> None:
         self._random = random.Random(seed)
-        self._kept: list[object] = []
         self._large = [bytes(self._random.randrange(600, 6000)) for _ in range(200)]
         self._random.shuffle(self._large)
         del self._large[100:]
@@ -27,16 +25,9 @@ class _Scatterer:
         self._reserves = [self._reserve(make) for make in makers]
 
     def _reserve(self, make: Callable[[], object]) -> list[object]:
-        # The holes that start-up left depend on the variables' lengths: fill them first.
-        size = sys.getsizeof(make())
-        self._kept += [make() for _ in range(4 * _POOL // size)]
-        for _ in range(_POOL // size):
-            if id(self._kept[-1]) % _POOL + 2 * size > _POOL:
-                break
-            self._kept.append(make())
-        blocks = [make() for _ in range(_BLOCKS + self._random.randrange(_POOL // size))]
+        blocks = [make() for _ in range(self._random.randrange(_BLOCKS, 2 * _BLOCKS))]
         self._random.shuffle(blocks)
-        del blocks[_BLOCKS // 2 :]
+        del blocks[_BLOCKS:]
         return blocks
 
     def find_spec(self, *_: object) -> None:

@@ -47,6 +47,7 @@ class Unrecorded(NamedTuple):
 class Recorder:
     def __init__(self, path: Path) -> None:
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self.origin = ""  # the line that asked for this trial, if any did
         self._keys: set[str] = set()
         self._latest: list[object] = []
 
@@ -78,6 +79,8 @@ class Recorder:
         comparable: Callable[[object], object],
     ) -> None:
         """As `Journal.call`."""
+        if site.startswith("<string>"):  # the trial itself made the call
+            site = self.origin or site
         if not nested:
             self.emit(Step(function, site, key))
             self._latest = [value]

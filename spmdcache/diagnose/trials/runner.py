@@ -202,6 +202,7 @@ def _environment(folder: Path, seed: int) -> dict[str, str]:
     for name in _FONT_CACHES:
         if (cache := platformdirs.user_cache_path(name)).is_dir():
             (folder / "XDG_CACHE_HOME" / name).symlink_to(cache)
+    variables.setdefault("OMP_NUM_THREADS", "1")  # each core has a trial of its own
     return variables | {
         "LOOPY_NO_CACHE": "1",
         "MPLBACKEND": "agg",  # `show()` would wait for someone to close a window

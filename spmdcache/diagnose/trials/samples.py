@@ -11,6 +11,7 @@ from spmdcache.diagnose.classify import compare, severity
 from spmdcache.diagnose.difference import Difference, Kind
 from spmdcache.diagnose.render import as_text
 from spmdcache.diagnose.structure import brief, descend, is_array, members
+from spmdcache.diagnose.wording import excerpts
 from spmdcache.keys import content_digest
 
 _MAX_PIECES = 10_000
@@ -46,7 +47,15 @@ def classify(a: Sample, b: Sample) -> Difference:
         worst = compare(a.text, b.text)
     if worst.kind is Kind.IDENTICAL:
         return Difference(Kind.DIFFERENT, "in a part that cannot be shown as text")
-    return worst
+    return dataclasses.replace(worst, evidence=quoting(worst))
+
+
+def quoting(difference: Difference) -> str:
+    """The evidence, with the two lines that differ unless it quotes them itself."""
+    if difference.lines is None or "`" in difference.evidence:
+        return difference.evidence
+    a, b = excerpts(difference.lines[0].strip(), difference.lines[1].strip(), width=60)
+    return f"{difference.evidence}: `{a}` against `{b}`"
 
 
 def _within(path: str, difference: Difference) -> Difference:

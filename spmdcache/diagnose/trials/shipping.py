@@ -67,6 +67,7 @@ def perform(call: Call, recorder: Recorder) -> None:
     name, site, sys.path[:], homes, payload = pickle.loads(call.packed)
     finder: Any = _Finder(homes)
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
+    recorder.origin = site
     unpacking = True
     fn, args, kwargs = pickle.loads(payload)
     unpacking = False

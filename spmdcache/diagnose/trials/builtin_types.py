@@ -1,8 +1,4 @@
-"""Replaces methods of CPython's built-in types. Only ever used in a trial's own process.
-
-Whatever iterates a set, in Python or in compiled code, asks its type for an iterator. So one
-replaced method sees every way of doing it, and no module needs to be rewritten.
-"""
+"""Replaces methods of CPython's built-in types. Only ever used in a trial's own process."""
 
 from __future__ import annotations
 
@@ -20,14 +16,14 @@ _FLAGS_OFFSET = 21 * ctypes.sizeof(ctypes.c_void_p)  # of `tp_flags` in `PyTypeO
 def replace(cls: type, name: str, method: object) -> None:
     """Make `method` the attribute `name` of `cls` and its subclasses, until the exit."""
     # Python code cannot run in the last stages of the interpreter's shutdown.
-    atexit.register(_assign, cls, name, vars(cls).get(name, method))
+    atexit.register(_assign, cls, name, vars(cls)[name])
     _assign(cls, name, method)
 
 
 def _assign(cls: type, name: str, method: object) -> None:
     flags = ctypes.c_ulong.from_address(id(cls) + _FLAGS_OFFSET)
     if sys.implementation.name != "cpython" or flags.value != cls.__flags__:
-        raise SPMDError("blame needs a standard build of CPython, with the GIL")
+        raise SPMDError("rerunning a program needs a standard build of CPython, with the GIL")
     (namespace,) = gc.get_referents(vars(cls))
     replaced = namespace.get(name)  # the method cache borrows it until `setattr` clears that
     namespace[name] = method  # since 3.12, `setattr` misses the namespace of a static type
