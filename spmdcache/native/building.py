@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from spmdcache.calls import collectives
-from spmdcache.calls.generator import call_site
+from spmdcache.calls.site import call_site
 from spmdcache.canonical import canonicalize
 from spmdcache.collective import scope, world
 from spmdcache.errors import CompileError
@@ -134,5 +134,5 @@ def _load(name: str, load: Callable[[Library], object], library: Library) -> Non
     except (OSError, ImportError) as error:
         message = f"{name} compiled a library that cannot be loaded: {error}"
         if "symbol" in str(error):
-            message += "\n  define it, or link what does with libraries= and library_dirs="
+            message += "\n  define it, or link its library with libraries= and library_dirs="
         raise CompileError(message) from None

@@ -54,6 +54,7 @@ class Kernel:
         self._parameters = parameters
         self._name: str = origin.name
         self._assumptions = origin.assumptions
+        self._index_dtype = origin.index_dtype.numpy_dtype
         self._public = {p.name: p for p in parameters if p.role not in (Role.OFFSET, Role.SCRATCH)}
         arrays = [p for p in parameters if p.role in (Role.INPUT, Role.OUTPUT)]
         self._apart = [
@@ -181,6 +182,12 @@ class Kernel:
                 f"{self._name}: {parameter.name} has strides {strides}, and the kernel needs "
                 f"{expected}: pass a copy in the kernel's order, as numpy.ascontiguousarray "
                 "or numpy.asfortranarray makes"
+            )
+        reach = sum(abs(step) * (n - 1) for step, n in zip(steps, shape, strict=False))
+        if reach > np.iinfo(self._index_dtype).max:
+            raise ValueError(
+                f"{self._name}: {parameter.name} is too large to index with {self._index_dtype}: "
+                "make the kernel with index_dtype=numpy.int64"
             )
 
     def _wrong_shape(self, parameter: Parameter, shape: tuple[int, ...], sizes: str) -> ValueError:

@@ -74,6 +74,7 @@ lower = wrap(
 
 def _to_c(kernel: Any) -> Lowered:
     name = entry_kernel(kernel).name
+    _check_offsets(entry_kernel(kernel))
     # In strict mode this runs on every rank, and loopy's own caches are files.
     with loopy.CacheMode(False):
         unit = loopy.linearize(loopy.preprocess_kernel(_typed(_for_c(kernel, name), name)))
@@ -87,6 +88,15 @@ def _to_c(kernel: Any) -> Lowered:
         f"{code}\n\nvoid {ENTRY}(void **{ENTRY}_at) {{ {call}; }}\n",
         tuple(_parameter(entry, entry.get_var_descriptor(each)) for each in names),
     )
+
+
+def _check_offsets(entry: Any) -> None:
+    for arg in entry.args:
+        if getattr(arg, "offset", 0) not in (0, None, loopy.auto):
+            raise CompileError(
+                f"{arg.name} in {entry.name} has the offset {arg.offset}, which would reach past "
+                "the end of an array of its shape: leave the offset out, and pass a slice"
+            )
 
 
 def _for_c(kernel: Any, name: str) -> Any:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 INCLUDE_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
 
 _FOR_THIS_CPU = re.compile(r"(-m(arch|cpu|tune)|-tp)=(native|host).*|-xhost|-fast", re.IGNORECASE)
+_CPU_INFO = "/proc/cpuinfo"
 _CPU_FIELDS = {
     *("vendor_id", "cpu family", "model", "model name", "flags"),  # x86
     *("CPU implementer", "CPU architecture", "CPU part", "Features"),  # Arm
@@ -65,7 +66,7 @@ def _split(words: Iterable[str], options: tuple[str, ...]) -> Iterator[tuple[str
 def this_cpu() -> str:
     """The model and the instruction sets: a hypervisor can hide some of a model's."""
     try:
-        with open("/proc/cpuinfo", errors="replace") as file:
+        with open(_CPU_INFO, errors="replace") as file:
             first = [line.partition(":") for line in itertools.takewhile(str.strip, file)]
     except OSError:
         first = []

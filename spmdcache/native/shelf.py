@@ -26,7 +26,7 @@ from spmdcache.native.toolchain import Built
 from spmdcache.settings import Settings
 from spmdcache.store import Entry, open_store
 
-_FORMAT = "1"
+_FORMAT = "1"  # raise it when an entry's layout, or the canonical form of C, changes
 _BUILDS_LISTED = 8
 
 

@@ -1,11 +1,9 @@
 import pytest
 from support.native import CountingCompiler
 
-import spmdcache
-
 
 @pytest.fixture
-def new_job(tmp_path):
+def new_job(cache):
     """Makes communicators, each of which knows nothing but what is in this test's disk cache."""
     from mpi4py import MPI
 
@@ -15,8 +13,7 @@ def new_job(tmp_path):
         made.append(MPI.COMM_SELF.Dup())
         return made[-1]
 
-    with spmdcache.configure(cache_dir=tmp_path / "cache", dump_dir=tmp_path / "dumps"):
-        yield make
+    yield make
     for comm in made:
         comm.Free()
 

@@ -71,6 +71,7 @@ def test_another_or_an_upgraded_compiler_recompiles(new_job, cc, tmp_path, monke
     assert compile_c(VALUE, comm=comm, compiler=spaced.path).f() == 4
 
 
+@pytest.mark.needs("ccache")
 @pytest.mark.parametrize("command", ["ccache gcc", "gcc"], ids=["prefix", "masquerade"])
 def test_the_compiler_behind_ccache_counts(new_job, tmp_path, monkeypatch, command):
     for name in ("links", "real"):
@@ -245,10 +246,10 @@ def test_a_miss_is_explained_in_the_log(new_job, tmp_path, caplog):
     assert "header sub/inner.h changed" in caplog.text
 
 
-def test_damaged_entries_are_rebuilt(new_job, cc, tmp_path):
+def test_damaged_entries_are_rebuilt(new_job, cc, cache):
     source = "int f(void) { return 12; }"
     compile_c(source, comm=new_job())
-    for file in filter(Path.is_file, (tmp_path / "cache").rglob("*")):
+    for file in filter(Path.is_file, cache.rglob("*")):
         os.truncate(file, file.stat().st_size // 2)
     assert [compile_c(source, comm=new_job()).f() for _ in range(2)] == [12, 12]
     assert cc.builds == 2
@@ -291,7 +292,8 @@ def test_threads_that_want_one_source_compile_it_once(new_job, cc):
     assert cc.builds == 2
 
 
+@pytest.mark.needs("g++")
 def test_a_host_can_give_the_whole_command(new_job):
     source = 'template <int N> int g() { return N; }\nextern "C" int f() { return g<6>(); }'
-    recipe = Recipe(("c++",), ("-fPIC",), ("-shared",), suffix=".cpp", linker=("ld",))
+    recipe = Recipe(("g++",), ("-fPIC",), ("-shared",), suffix=".cpp", linker=("ld",))
     assert build(source, recipe, new_job(), respell=False, watch=False).cdll().f() == 6

@@ -2,7 +2,6 @@
 
 import ctypes
 import subprocess
-import sysconfig
 
 import pytest
 
@@ -69,12 +68,14 @@ def test_bytes_that_are_no_library_are_refused_in_the_loaders_words():
 
 
 def test_extension_modules_of_one_name_stay_apart(new_job):
-    recipe = Recipe((), ("-fPIC", "-I" + sysconfig.get_path("include")), ("-shared",))
+    """The stable ABI's `PyModuleDef` is spelled out: Python's headers may not be installed."""
+    recipe = Recipe((), ("-fPIC",), ("-shared",))
     for value in (1, 2):
         source = f"""
-        #include <Python.h>
-        static PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "made", "number {value}", -1}};
-        PyMODINIT_FUNC PyInit_made(void) {{ return PyModule_Create(&definition); }}
+        static struct {{ long references; void *base[4]; char *name, *doc; void *rest[6]; }}
+            definition = {{1, {{0}}, "made", "number {value}"}};
+        void *PyModuleDef_Init(void *);
+        void *PyInit_made(void) {{ return PyModuleDef_Init(&definition); }}
         """
         built = build(source, recipe, new_job(), respell=False, load=lambda it: it.module("made"))
         assert built.module("made").__doc__ == f"number {value}"

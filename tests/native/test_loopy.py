@@ -90,6 +90,20 @@ def test_positional_and_overlapping_arguments_are_refused(matvec):
         matvec(**arguments(x=x, y=x[1:]))
 
 
+def test_an_array_beyond_the_index_type_is_refused(matvec):
+    n = 50_000
+    huge = np.lib.stride_tricks.as_strided(np.ones(1), (n, n), (8 * n, 8))
+    with pytest.raises(ValueError, match="A is too large to index with int32"):
+        matvec(A=huge, x=np.ones(n), y=np.ones(n), alpha=1)
+
+
+def test_a_kernel_that_is_already_linearized():
+    unit = make("{[i]: 0 <= i < n}", "out[i] = 2 * i")
+    out = np.zeros(3, np.int32)
+    compiled(lp.linearize(lp.preprocess_kernel(unit)))(out=out)
+    assert out.tolist() == [0, 2, 4]
+
+
 def test_complex_arrays_and_scalars():
     dtypes = {"a": np.complex64, "z": np.complex128}
     kernel = compiled(make("{[i]: 0 <= i < n}", "out[i] = z * conj(a[i])", dtypes=dtypes))
@@ -160,10 +174,13 @@ def test_kernels_that_cannot_be_compiled_say_what_to_do():
         compiled(
             make("{[mine]: 0 <= mine < 2}", "out[mine + 1] = 1", [lp.GlobalArg("out", shape=2)])
         )
+    with pytest.raises(CompileError, match="offset 2"):
+        compiled(make("{[i]: 0 <= i < 2}", "b[i] = 1", [lp.GlobalArg("b", shape=2, offset=2)]))
     with pytest.raises(TypeError, match="not str"):
         compiled("void f(void) {}")
 
 
+@pytest.mark.needs("strace")
 def test_a_kernel_built_in_set_order_is_compiled_once_and_loopy_opens_no_cache(
     launch, tmp_path, cc
 ):

@@ -1,11 +1,13 @@
 """`compile_c` in jobs of several ranks."""
 
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 from support.native import Traces
 
 PRELUDE = """
@@ -32,9 +34,10 @@ def script(text):
 
 def can_mount(folder):
     probe = ["unshare", "-rm", "mount", "-t", "tmpfs", "none", folder]
-    return subprocess.run(probe, capture_output=True).returncode == 0
+    return shutil.which("unshare") and subprocess.run(probe, capture_output=True).returncode == 0
 
 
+@pytest.mark.needs("strace")
 def test_only_rank_0_compiles_or_touches_a_file_and_a_warm_run_starts_nothing(launch, tmp_path):
     headers, traces = tmp_path / "headers", Traces(tmp_path)
     headers.mkdir()
@@ -140,12 +143,14 @@ def test_rank_0s_headers_and_compiler_decide_for_all(launch, cc):
 
 
 def test_each_kind_of_cpu_gets_its_own_build(launch, tmp_path, cc):
-    """The CPU is played by a variable, which both spmdcache and the compiler are made to read."""
+    """A variable plays the CPU: it sets a macro, and an instruction set in the CPU's listing."""
     cc.install("-DCPU=$CPU")
     job = script("""
         import os
         import spmdcache.native.recipe
-        spmdcache.native.recipe.this_cpu = lambda: os.environ["CPU"]
+        listing = f"model : 1\\ncpu MHz : 240{rank}\\nflags : fpu avx{os.environ['CPU']}\\n"
+        Path(f"cpuinfo{rank}").write_text(listing)
+        spmdcache.native.recipe._CPU_INFO = f"cpuinfo{rank}"
         source = "int f(int x) { return CPU; }"
         failing = "#if CPU == 8\\n#error not on this CPU\\n#endif\\n" + source
         native = {"flags": ["-march=native"]}
