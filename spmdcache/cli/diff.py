@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from spmdcache.canonical.c.tokens import MAX_NESTING
+from spmdcache.cli.progress import status_line
 from spmdcache.diagnose import sources
 from spmdcache.diagnose.cases import Case, of_tree, of_two_files
 from spmdcache.diagnose.classify import keeps_bits, severity
-from spmdcache.diagnose.difference import Kind
+from spmdcache.diagnose.difference import Difference, Kind
 from spmdcache.diagnose.linediff import unified
 from spmdcache.diagnose.page import render_page
 from spmdcache.diagnose.report import CAVEAT, FORMAT, difference_as_data
@@ -41,19 +42,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     first, second, page = arguments.first, arguments.second, arguments.html
-    cases = [of_two_files(first, second)] if second else of_tree(first)
-    worst = max((case.report.difference for case in cases), key=severity)
-    if page:
-        if page.exists() and any(page.samefile(given) for given in (first, second or first)):
-            raise sources.InputError(f"--html would overwrite the input {page}: name another file")
-        page.write_text(render_page(cases), encoding="utf-8", errors="backslashreplace")
-    if arguments.json:
-        mismatches = [{"path": case.where, **case.report.as_data()} for case in cases]
-        text = as_json({"format": FORMAT, **difference_as_data(worst), "mismatches": mismatches})
-    else:
-        text = _in_words(cases, page)
+    if page and page.exists() and any(page.samefile(given) for given in (first, second or first)):
+        raise sources.InputError(f"--html would overwrite the input {page}: name another file")
+    with status_line() as say:
+        say("reading and comparing")
+        cases = [of_two_files(first, second)] if second else of_tree(first, say)
+        worst = max((case.report.difference for case in cases), key=severity)
+        say("lining up the differences")
+        if page:
+            page.write_text(render_page(cases), encoding="utf-8", errors="backslashreplace")
+        text = _in_json(cases, worst) if arguments.json else _in_words(cases, page)
     show(text)
     return int(worst.kind is not Kind.IDENTICAL)
+
+
+def _in_json(cases: Sequence[Case], worst: Difference) -> str:
+    mismatches = [{"path": case.where, **case.report.as_data()} for case in cases]
+    return as_json({"format": FORMAT, **difference_as_data(worst), "mismatches": mismatches})
 
 
 def _in_words(cases: Sequence[Case], page: Path | None) -> str:

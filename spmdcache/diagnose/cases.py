@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from spmdcache.canonical import canonicalize
 from spmdcache.diagnose.classify import compare, keeps_bits
+from spmdcache.diagnose.difference import Difference
 from spmdcache.diagnose.linediff import changed_lines
 from spmdcache.diagnose.report import FORMAT, Finding, Report, worth_listing
 from spmdcache.diagnose.sources import InputError, read_file, read_tree
@@ -51,7 +52,7 @@ def of_two_files(a: Path, b: Path) -> Case:
     return Case("", Report(variants, 2), {str(a): first, str(b): second})
 
 
-def of_tree(path: Path) -> list[Case]:
+def of_tree(path: Path, say: Callable[[str], None]) -> list[Case]:
     """A case for each folder in `path` that holds a dump, or else several kernels."""
     folders: dict[PurePosixPath, dict[str, str]] = {}
     for name, text in read_tree(path, _is_wanted).items():
@@ -64,7 +65,7 @@ def of_tree(path: Path) -> list[Case]:
         if _REPORT in files and any(map(_OUR_VARIANT.fullmatch, files)):
             cases.append(_of_report(where, files))
         elif len(kernels) > 1:
-            cases.append(_of_kernels(where, files, kernels))
+            cases.append(_of_kernels(where, files, kernels, say))
     if not cases:
         raise InputError(
             f"{path} has no folder with two kernels to compare: expected a dump's {_REPORT} or "
@@ -103,12 +104,19 @@ def _of_report(where: str, files: Mapping[str, str]) -> Case:
     return Case(where, report, files)
 
 
-def _of_kernels(where: str, files: Mapping[str, str], names: Sequence[str]) -> Case:
+def _of_kernels(
+    where: str, files: Mapping[str, str], names: Sequence[str], say: Callable[[str], None]
+) -> Case:
     holders: dict[str, list[str]] = {}
     for name in sorted(names, key=_natural):
         holders.setdefault(files[name], []).append(name)
     texts = list(holders)
-    listed = worth_listing(len(texts), lambda number: compare(texts[0], texts[number]))
+
+    def classify(number: int) -> Difference:
+        say(f"comparing variant {number + 1} of {len(texts)}")
+        return compare(texts[0], texts[number])
+
+    listed = worth_listing(len(texts), classify)
     variants = [
         Finding(str(number), holders[texts[number]][0], _ranks(holders[texts[number]]), difference)
         for number, difference in listed.items()

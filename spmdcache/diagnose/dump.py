@@ -108,11 +108,16 @@ def _examine(variants: list[Variant]) -> Iterator[_Examined]:
 
 
 def _classify(first: Variant, other: Variant) -> Difference:
-    """Evidence is best given in the generator's own names, but the store keeps none of those."""
+    """Evidence is best given in the generator's own names, of which the store keeps none.
+
+    The canonical forms decide if they are closer: `canonical=` may drop a date, say.
+    """
     try:
         found = compare(first.raw, other.raw) if other.ranks else Difference(Kind.IDENTICAL)
-        if found.kind is Kind.IDENTICAL:
-            found = compare(first.canonical, other.canonical)
+        if found.kind in (Kind.IDENTICAL, Kind.DIFFERENT):
+            closer = compare(first.canonical, other.canonical)
+            if found.kind is Kind.IDENTICAL or closer.kind not in (Kind.IDENTICAL, Kind.DIFFERENT):
+                found = closer
     except Exception as error:
         return Difference(Kind.DIFFERENT, f"comparing them failed with {type(error).__name__}")
     if found.kind is Kind.IDENTICAL:

@@ -42,7 +42,7 @@ def cpu() -> str:
 def _hash_seed() -> str:
     seed = "" if sys.flags.ignore_environment else os.environ.get("PYTHONHASHSEED", "")
     # Python does not reveal a seed that it drew, but one hash tells two of them apart.
-    return seed if seed.isdigit() else f"random ({hash('spmdcache') & 0xFFFFFF:06x})"
+    return seed if seed.isdigit() else f"random-{hash('spmdcache') & 0xFFFFFF:06x}"
 
 
 def _loaded_packages() -> dict[str, str]:

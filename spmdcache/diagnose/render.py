@@ -14,7 +14,7 @@ from spmdcache.diagnose.structure import brief, descend, is_array, members
 MAX_CHARACTERS = 32 << 20
 _MAX_ENTRIES = 100_000  # of one array, or bytes of one binary
 
-_C_FUNCTION = re.compile(r"\)\s*(?:/\*[^*]*\*/\s*|//[^\n]*\n\s*)?\{")
+_C_FUNCTION = re.compile(r"\)\s*+(?:/[/*].{0,200}+\s*+)?\{")
 _PYTHON_FUNCTION = re.compile(r"^[ \t]*def \w+\(", re.MULTILINE)
 
 

@@ -117,7 +117,7 @@ def test_petsc4py_on_another_mpi_library_than_mpi4py(alone, tmp_path, other_mpie
     ("source", "suffix", "expected"),
     [
         (
-            "extern int ompi_mpi_comm_world; void *w = &ompi_mpi_comm_world;",
+            "extern int other_mpi_comm_world; void *w = &other_mpi_comm_world;",
             ".abi3.so",
             "wrong-abi",
         ),

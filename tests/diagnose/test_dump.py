@@ -68,6 +68,14 @@ def test_a_canonical_diff_leaves_out_what_was_repaired(tmp_path):
     assert "-  double v = 1;\n+  double v = 2;\n   A[0] = v;\n" in diff
 
 
+def test_what_a_canonicalizer_drops_does_not_decide_the_kind(tmp_path):
+    variants = [
+        Variant([0], ("Monday", 0.3), 0.3, {}),
+        Variant([1], ("Friday", 0.1 * 3), 0.1 * 3, {}),
+    ]
+    assert report(tmp_path, variants).kind == "last-digits"
+
+
 def test_a_stored_variant_is_named_and_is_no_group(tmp_path):
     variants = [variant([], kernel(constant=2)), variant([0, 1], kernel())]
     mismatch = report(tmp_path, variants, note="the stored entry was removed")

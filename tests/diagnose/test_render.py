@@ -9,7 +9,12 @@ from spmdcache.diagnose.render import as_text
 
 @pytest.mark.parametrize(
     ("source", "suffix"),
-    [("void f(void)\n{}\n", ".c"), ("def f():\n    return {}", ".py"), ("some words", ".txt")],
+    [
+        ("void f(void)\n{}\n", ".c"),
+        ("def f():\n    return {}", ".py"),
+        ("void f() // none\n{}", ".c"),
+        ("some words", ".txt"),
+    ],
 )
 def test_source_is_kept_as_it_is(source, suffix):
     assert as_text(source) == (source, suffix)

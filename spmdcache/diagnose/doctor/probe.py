@@ -6,6 +6,7 @@ MPI library that is already loaded would stand in for the one that the next modu
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
 import importlib.machinery
@@ -45,9 +46,18 @@ def _compiled_module(package: str) -> str:
     return ""
 
 
+def _load(module: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(module)
+    except OSError:  # some builds count on mpi4py having loaded the library
+        with contextlib.suppress(ImportError, RuntimeError):
+            _compiled_module("mpi4py")
+        return ctypes.CDLL(module)
+
+
 def _linked_mpi(module: str) -> dict[str, str]:
     """Empty for a serial build. A handle finds the symbols of its module's dependencies too."""
-    ask = getattr(ctypes.CDLL(module), "MPI_Get_library_version", None) if module else None
+    ask = getattr(_load(module), "MPI_Get_library_version", None) if module else None
     if ask is None:
         return {}
     text, place = ctypes.create_string_buffer(1 << 16), _SymbolInfo()
