@@ -16,7 +16,8 @@ _MOST_PARTS = 6
 
 _FIXES = {
     "function": "every rank must make the same cached calls in the same order",
-    "argument": "ranks that want different kernels must pass comm=MPI.COMM_SELF, or a split",
+    "argument": "ranks that want different kernels must pass comm=MPI.COMM_SELF, or a split; "
+    "a difference that cannot change the result can be left out with ignore= or key=",
     "captured": "if {name} cannot change the result, pass ignore=[{name!r}]",
     "setting": "call configure, and pass options to cached, alike on all ranks",
     "memory": "call cache_clear, and define cached functions, alike on all ranks",

@@ -20,14 +20,14 @@ from spmdcache.settings import Settings
 
 # Values of these types are equal only if their digests are, so they stand for themselves.
 PLAIN = frozenset({int, str, type(None)})
-_NO_PACKAGES: frozenset[str] = frozenset()
+_NOTHING_MET = KeyEncoder()
 
 # Every cached function there is.
 generators: weakref.WeakSet[Generator] = weakref.WeakSet()
 
-# (slot, reading, names, inputs, packages). A plain tuple, since every hit makes one.
+# (slot, reading, names, inputs, their encoder). A plain tuple, since every hit makes one.
 # The slot, the key of the memory tier, is (generator, code digest, a token per input).
-Lookup = tuple[tuple["Generator", str, Values], Reading, Sequence[str], Values, Any]
+Lookup = tuple[tuple["Generator", str, Values], Reading, Sequence[str], Values, KeyEncoder]
 
 
 class CacheInfo(NamedTuple):
@@ -78,12 +78,8 @@ class Generator:
         else:
             names, inputs = ["key="], (chosen,)
         if PLAIN.issuperset(map(type, inputs)):
-            return (self, reading.digest, inputs), reading, names, inputs, _NO_PACKAGES
-        tokens, packages = self._tokens(names, inputs, reading)
-        return (self, reading.digest, tokens), reading, names, inputs, packages
-
-    def _tokens(self, names: Sequence[str], inputs: Values, reading: Reading) -> tuple[Values, Any]:
-        encoder = KeyEncoder()
+            return (self, reading.digest, inputs), reading, names, inputs, _NOTHING_MET
+        encoder = KeyEncoder(self.identity.ignore)
         tokens: list[Hashable] = []
         try:
             for value in inputs:
@@ -95,7 +91,7 @@ class Generator:
             encoder.related += reading.related
             if relations := encoder.relations():
                 tokens.append(relations)
-        return tuple(tokens), encoder.packages
+        return (self, reading.digest, tuple(tokens)), reading, names, inputs, encoder
 
 
 _WAYS_OUT = """
@@ -124,7 +120,7 @@ class Call:
         if isinstance(lookup, BaseException):
             self.error = lookup
         else:
-            self.slot, self.reading, self._names, self._inputs, self.packages = lookup
+            self.slot, self.reading, self._names, self._inputs, self.met = lookup
 
     @classmethod
     def of(cls, generator: Generator, args: Values, kwargs: dict[str, Any]) -> Call:

@@ -33,10 +33,10 @@ def resolve_locally(call: Call, scope: Scope) -> Any:
         return task.done(scope.results[call.slot], None, nested=True)
     parcel = task.load() if scope.disk and not scope.fresh else None
     if parcel is None:
-        parcel = made = task.produce(scope.local())
+        parcel = task.produce(scope.local())
         if scope.disk and scope.fresh:
-            scope.pending.append(lambda: task.save(made))
+            scope.pending.append(task.save_later(parcel))
         elif scope.disk:
-            task.save(made)
+            task.save(parcel)
     scope.results[call.slot] = parcel.value
     return task.done(parcel.value, parcel.tag, nested=True)

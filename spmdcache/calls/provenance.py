@@ -5,6 +5,7 @@ Rank 0 alone reads them. Within one job they cannot tell two calls apart.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -71,7 +72,8 @@ def _package(package: str) -> dict[str, Part]:
     parts: dict[str, Part] = {}
     waiting = list(_owners(package, path.parent))
     if not waiting and (is_installed(package) or path.suffix in (".so", ".pyd")):
-        return {f"package {package}": Part(_content(path), "")}  # it has no version to go by
+        with contextlib.suppress(OSError):  # such as a path inside a zip file
+            return {f"package {package}": Part(_content(path), "")}  # it has no version to go by
     while waiting:
         record = waiting.pop()
         name, version, requirements = _metadata(record)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from spmdcache import canonical
@@ -44,9 +44,15 @@ class Task:
     @functools.cached_property
     def _stored_as(self) -> tuple[str, Mapping[str, Part]]:
         reading = self.call.reading
-        versions = provenance.versions(reading.packages | self.call.packages)
+        versions = provenance.versions(reading.packages | self.call.met.packages)
         parts = {**self.call.parts, **versions, **provenance.contents(reading.files)}
         return combine(parts), parts
+
+    def save_later(self, parcel: Parcel) -> Callable[[], None]:
+        """`save`, for a time when an error could no longer be told to the other ranks."""
+        if self.policy.persist:
+            _ = self._stored_as
+        return lambda: self.save(parcel)
 
     def stored(self) -> Parcel | None:
         if not self.policy.persist:

@@ -117,6 +117,7 @@ class Group:
         """Run `work` on rank `source`, and give its parcel or its exception to all."""
         if self.channel is None:
             return work()
+        self.channel.check(what)
         parcel, error = attempt(work) if self.rank == source else (None, None)
         payload, tag = (parcel.payload, parcel.tag) if parcel else (b"", _NOTHING_FOLLOWS)
         payload, tag = self.channel.broadcast(source, payload, tag, what)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import functools
 import os
+import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -22,6 +24,7 @@ from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.parts import Part, combine, hexdigest, show
 from spmdcache.keys.values import Encoder, is_ambient, is_definition
 
+_HEAP_TYPE = 1 << 9
 _MEANINGFUL_DUNDERS = ("__match_args__", "__slots__", "__version__")
 
 
@@ -109,21 +112,29 @@ class _CodeEncoder(Encoder):
 
 
 class KeyEncoder(_CodeEncoder):
-    """Digests arguments. A function among them is read afresh, like any other argument."""
+    """Digests arguments. A function among them is read afresh, like any other argument.
 
-    __slots__ = ()
+    `parts` repeats what the definitions met are made of, so that a message can name it.
+    """
 
-    _classes: dict[type, Identity] = {}  # noqa: RUF012
+    __slots__ = ("_ignore", "parts")
+
+    def __init__(self, ignore: frozenset[str] = frozenset()) -> None:
+        super().__init__()
+        self._ignore = ignore
+        self.parts: Mapping[str, Part] = {}
 
     def own_definition(self, value: Any) -> object:
-        if isinstance(value, type):
-            identity = self._classes.get(value) or self._classes.setdefault(value, Identity(value))
-        else:
-            identity = Identity(value)
-        reading = identity.read()
+        reader = _class_identity if isinstance(value, type) else Identity
+        reading = reader(value, ignore=self._ignore).read()
         self.packages |= reading.packages
         self.related += reading.related
+        self.parts = {**self.parts, **reading.parts}
         return (_label(value), reading.digest)
+
+
+# Never evicted: a class read again later could see a memo that only some ranks have filled.
+_class_identity = functools.cache(Identity)
 
 
 class _CaptureEncoder(_CodeEncoder):
@@ -307,17 +318,17 @@ def _home(value: Any) -> str:
 
 
 def _needs_reading(value: Any) -> bool:
-    """Installed code goes by its name, except closures, which may wrap or hold anything."""
-    if isinstance(value, types.FunctionType) and value.__closure__ and "<locals>" in _name(value):
+    """Installed code goes by its name, unless a factory made it: then the name says too little."""
+    if _identity_of(value) is not None or not is_installed(_home(value)):
         return True
-    return _identity_of(value) is not None or not is_installed(_home(value)) or _is_made(value)
-
-
-def _is_made(value: Any) -> bool:
-    """Whether a class that claims an installed module came from a factory there."""
-    if not isinstance(value, type) or not value.__flags__ & (1 << 9):  # not a heap type
+    if isinstance(value, types.FunctionType):
+        return "<" in _name(value)
+    if not isinstance(value, type) or not value.__flags__ & _HEAP_TYPE:
         return False
-    return "<locals>" in value.__qualname__ or value.__module__ in ("types", "abc")
+    found: object = sys.modules.get(value.__module__)
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is not value
 
 
 def _name(value: Any) -> str:
@@ -331,7 +342,7 @@ def _label(value: Any) -> str:
         version = vars(value).get("__version__")
         return f"module {value.__name__} {version if isinstance(version, str) else ''}"
     label = f"{value.__module__} {_name(value)}"
-    if isinstance(value, types.FunctionType) and ("<" in label or not is_installed(_home(value))):
+    if isinstance(value, types.FunctionType):
         return f"{label} {scan(value.__code__).digest}"
     return label
 

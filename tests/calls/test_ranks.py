@@ -98,6 +98,18 @@ def test_a_captured_rank_is_named_and_can_be_ignored(comm):
         assert cached(generator, comm=comm, ignore=["rank"])() == 0
 
 
+def test_a_rank_that_another_method_captures_is_named_too(comm):
+    rank = comm.rank
+
+    class Compiler:
+        def is_root(self):
+            return rank == 0
+
+    with pytest.raises(KeyMismatchError, match="captured rank: 0 on rank 0"):
+        cached(lambda self: 1, comm=comm)(Compiler())
+    assert cached(lambda self: 1, comm=comm, ignore=["rank"])(Compiler()) == 1
+
+
 def test_settings_are_checked_with_the_key(comm):
     with configure(strict=comm.rank == 1), pytest.raises(KeyMismatchError, match="setting strict"):
         square(2, comm)
