@@ -21,7 +21,9 @@ from support.loopy_spelling import check
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--minutes", type=float, default=10, help="of CPU time, with the compiler's")
+    parser.add_argument(
+        "--minutes", type=float, default=10, help="of CPU time, with the compiler's"
+    )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     options = parser.parse_args()
     counts = Counter(failed=0)
@@ -31,9 +33,12 @@ def main():
         except Exception:
             counts["failed"] += 1
             print(f"seed {seed}:", traceback.format_exc(limit=-2), flush=True)
-        if sum(os.times()[:4]) > 60 * options.minutes:
+        is_over = sum(os.times()[:4]) > 60 * options.minutes
+        if is_over or seed % 25 == 24:
+            tally = ", ".join(f"{number} {what}" for what, number in counts.items())
+            print(f"seeds {options.first} to {seed}: {tally}", flush=True)
+        if is_over:
             break
-    print(f"seeds {options.first} to {seed}:", ", ".join(f"{n} {what}" for what, n in counts.items()))
     return 1 if counts["failed"] else 0
 
 

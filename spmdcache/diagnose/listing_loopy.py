@@ -136,13 +136,14 @@ class _Printer(StringifyMapper):  # type: ignore[misc]
 def first_difference(a: Any, b: Any, kind: Kind) -> tuple[str, str] | None:
     """The first lines that differ in more than the milder kinds explain."""
     left, right = listing(a), listing(b)
-    views = []
+    views = [(left, right)]
     if kind not in (Kind.FORMATTING, Kind.RENAME):
         views = list(zip(_views(a, left), _views(b, right), strict=True))
     if kind is Kind.STATEMENT_ORDER:
-        views = views[-1:]
-    for number, (x, y) in enumerate([*views, (left, right)], 1):
-        places = _unmatched(x, y) if number < len(views) else _misplaced(x, y)
+        views = [views[-1], (left, right)]
+    for number, (x, y) in enumerate(views, 1):
+        by_place = number == len(views) or kind is Kind.STATEMENT_ORDER
+        places = _misplaced(x, y) if by_place else _unmatched(x, y)
         if places is not None:
             return _line(left, places[0]), _line(right, places[1])
     return None

@@ -107,10 +107,10 @@ class Respelling:
         kernel = self._kernel
         if name in kernel.temporary_variables:
             temporary = kernel.temporary_variables[name]
-            hidden = (
-                ["name", "base_storage"] if temporary.base_storage in self._letters else ["name"]
-            )
-            return encoder.record(temporary, dict.fromkeys(hidden, ""))
+            hidden = {"name": "", "dim_names": ""}
+            if temporary.base_storage in self._letters:
+                hidden["base_storage"] = ""
+            return encoder.record(temporary, hidden)
         arity = len(kernel.substitutions[name].arguments) if name in kernel.substitutions else None
         tags = kernel.inames[name].tags if name in kernel.inames else None
         entered = [getattr(item, "iname", None) == name for item in kernel.linearization or ()]
@@ -217,7 +217,9 @@ class Respelling:
 
     def _temporary(self, temporary: Any) -> Any:
         return temporary.copy(
-            name=self._new(temporary.name), base_storage=self._new(temporary.base_storage)
+            name=self._new(temporary.name),
+            base_storage=self._new(temporary.base_storage),
+            dim_names=None,  # `precompute` takes them from inames
         )
 
     def _rule(self, rule: Any) -> Any:

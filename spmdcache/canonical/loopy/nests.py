@@ -16,13 +16,14 @@ import loopy as lp
 import pymbolic.primitives as p
 from loopy.kernel.data import IlpBaseTag, VectorizeTag
 
-from spmdcache.keys.loopy.cells import without
+from spmdcache.keys.loopy.cells import both, minus, without
 from spmdcache.keys.loopy.effects import OUTSIDE, Access, variables_in
 from spmdcache.keys.loopy.hazards import Hazards, concurrent_inames
 from spmdcache.keys.loopy.sets import PARAM, SET
 
 Pair = tuple[str, str]
 Nest = frozenset[str]
+_STEPS = (1, -1)
 
 
 class Nests:
@@ -94,19 +95,26 @@ class Nests:
         reduced = () if self._hazards.sums_commute else self._reduced
         found = {pair for pair in candidates if any(r.issuperset(pair) for r in reduced)}
         for collisions in self._collisions(nest):
-            later = {name: self._later(name, _primed(name)) for name in nest}
-            earlier = {name: self._later(_primed(name), name) for name in nest}
-            for a, b in candidates - found:
-                if not collisions.is_disjoint((later[a] & earlier[b]) | (earlier[a] & later[b])):
+            moves = {
+                (name, step): self._moving(collisions, name, step)
+                for name in nest
+                for step in _STEPS
+            }
+            for (a, b), step in itertools.product(candidates - found, _STEPS):
+                if not both(moves[a, step], moves[b, -step]).is_empty():
                     found.add((a, b))
+            if found == candidates:
+                break
         return found
 
     def _carries(self, name: str) -> bool:
-        moves = self._later(name, _primed(name)) | self._later(_primed(name), name)
-        return any(not found.is_disjoint(moves) for found in self._collisions(frozenset([name])))
+        everywhere = itertools.product(self._collisions(frozenset([name])), _STEPS)
+        return any(not self._moving(found, name, step).is_empty() for found, step in everywhere)
 
-    def _later(self, a: str, b: str) -> Any:
-        return self._cells.affine(p.Variable(a), frozenset([a]), minus=b).pos_set()
+    def _moving(self, collisions: Any, name: str, step: int) -> Any:
+        """Those in which the iname goes down (1) or up (-1) from the first to the second."""
+        distance = self._cells.affine(p.Variable(name), frozenset([name]), less=_primed(name))
+        return both(collisions, (distance if step > 0 else distance.neg()).pos_set())
 
     def _collisions(self, nest: Nest) -> Iterator[Any]:
         """Sets of two iterations, the second primed, of which the first writes a shared cell."""
@@ -121,7 +129,7 @@ class Nests:
                 both_add = first.accumulates and second.accumulates
                 if first.writes and not (both_add and self._hazards.sums_commute):
                     other = _with_primes(self._cells.touched(second)[0], second.loops - outer)
-                    yield self._cells.touched(first)[0] & other
+                    yield both(self._cells.touched(first)[0], other)
 
     def _is_private(self, storage: str, nest: Nest) -> bool:
         """Whether each iteration of `nest` sets this temporary anew before it reads it."""
@@ -162,7 +170,7 @@ class Nests:
         for store in stores:
             cells, exact = self._cells.touched(store)
             if exact and self._cells.has_fixed_bounds(store.loops):
-                unset = unset.subtract(without(cells, store.loops - read.loops))
+                unset = minus(unset, without(cells, store.loops - read.loops))
         return bool(unset.is_empty())
 
 

@@ -15,10 +15,11 @@ import numpy as np
 import pymbolic.primitives as p
 from loopy import symbolic
 from loopy.library import reduction
+from loopy.target.c import CFamilyTarget
 from loopy.types import NumpyType
 
 from spmdcache.canonical.loopy.style import Style
-from spmdcache.canonical.loopy.terms import BITWISE, LOGICAL, Term, is_minus_one
+from spmdcache.canonical.loopy.terms import BITWISE, LOGICAL, Term, group, is_minus_one
 from spmdcache.keys.loopy.cells import Cells
 from spmdcache.keys.loopy.effects import Functions, variables_in
 
@@ -33,6 +34,7 @@ _ACCUMULATOR = {
     reduction.MaxReductionOperation: _NONE,
     reduction.MinReductionOperation: _NONE,
 }
+_ORDINARY = frozenset({"bool", "int32", "int64", "float32", "float64", "complex128"})
 _MIRRORED = {">": "<", ">=": "<="}
 _DIVISIONS = (p.Quotient, p.FloorDiv, p.Remainder)
 _HARMLESS = frozenset({*_FAMILY, *LOGICAL, tuple, p.LogicalNot, p.BitwiseNot, p.If, p.Call})
@@ -58,27 +60,27 @@ class Operands:
         self._reassociate = style.reassociate
         self._variables = {**kernel.arg_dict, **kernel.temporary_variables}
         self._cells = Cells(kernel)
-        self._used: set[str] = set()
-        self._has_effects = self._has_unsigned = self._signs_are_exact = False
+        self._has_effects = self._has_unsigned = False
+        self._signs_are_exact = self._grouping_is_lost = False
 
     def release(self, roots: list[Term]) -> None:
-        """Set `free` in `roots` and in the rules, and turn `a > b` into `b < a`."""
-        terms = [term for root in (*roots, *self._rules.values()) for term in root.walk()]
-        self._survey(terms)
-        operators = [t for t in terms if type(t.expr) in _FAMILY or type(t.expr) in LOGICAL]
-        self._visit_all(roots)
-        while [term for term in operators if _lift_sign(term)]:  # which may free other operands
-            for term in operators:
-                term.free = None
-            self._visit_all(roots)
-        for term in operators:
-            _settle(term)
-
-    def _visit_all(self, roots: list[Term]) -> None:
+        """Flatten chains and set `free`, in `roots` and in the rules. Turn `a > b` into `b < a`."""
+        everything = group([*roots, *self._rules.values()])
+        self._survey(list(everything.walk()))
+        operators = []
+        for term in everything.walk():
+            if type(term.expr) in _FAMILY or type(term.expr) in LOGICAL:
+                operators.append(term)
+                if self._may_flatten(term):
+                    _flatten(term)
         for root in roots:
             self._visit(_Use(root), _NONE)
-        for name in self._rules.keys() - self._used:
-            self._visit(_Use(self._rules[name]), _NONE)
+        for term in operators:
+            if term.free is None:  # in a rule, or an argument of one, that nothing uses
+                self._visit(_Use(term), _NONE)
+        for term in operators:
+            if type(term.expr) is p.Comparison and term.free:
+                _mirror(term)
 
     def _survey(self, terms: list[Term]) -> None:
         self._has_effects = any(self._is_impure(term.expr) for term in terms)
@@ -90,6 +92,14 @@ class Operands:
         # `-1 * a` converts `a` to the type of the -1. That rounds only in mixed precision.
         mixed = names & {"float32", "complex64"} and names & {"float64", "complex128", "int64"}
         self._signs_are_exact = not mixed and not self._has_unsigned
+        # Among other types, the one that loopy infers for a chain depends on its grouping.
+        ordinary = names <= _ORDINARY and not any(type(term.expr) is complex for term in terms)
+        self._grouping_is_lost = ordinary and _drops_parentheses(self._kernel.target)
+
+    def _may_flatten(self, term: Term) -> bool:
+        if type(term.expr) in (p.Sum, p.Product):
+            return self._grouping_is_lost or self._reassociate or self._is_exact(term)
+        return type(term.expr) in LOGICAL
 
     def _visit(self, use: _Use, behind: frozenset[str]) -> None:
         """`behind` names the chains in which this term is printed after other operands."""
@@ -131,12 +141,14 @@ class Operands:
             return len(parts) if all(map(self._is_safe, self._expand(use))) else 0
         if self._is_exact(use.term) or (self._reassociate and family != _BITS):
             return len(parts)
-        if family in behind or any(self._joins(part, family) for part in parts[:2]):
-            return 0
-        has_sign = family == _PRODUCT and is_minus_one(parts[0].term.expr)
-        if has_sign and self._signs_are_exact and parts[2:] and not self._joins(parts[2], family):
-            return 3
-        return 2
+        count = 2
+        signs = [is_minus_one(part.term.expr) for part in parts]
+        if family == _PRODUCT and self._signs_are_exact and any(signs[:2]):
+            # A change of sign rounds nothing, so the first two other factors are the pair.
+            factors = [place for place, is_sign in enumerate(signs) if not is_sign]
+            count = factors[1] + 1 if factors[1:] else len(parts)
+        is_whole = family not in behind and not any(self._joins(u, family) for u in parts[:count])
+        return count if is_whole else 0
 
     def _is_exact(self, term: Term) -> bool:
         return term.is_index and not self._has_unsigned
@@ -148,7 +160,7 @@ class Operands:
         if _is_transparent(use.term) or self._is_power(use, 1):
             return any(self._joins(part, family) for part in parts)
         if _FAMILY.get(type(expr)) == family:
-            return not (family == _PRODUCT and self._is_negated_factor(parts))
+            return True
         if isinstance(expr, p.Variable) and expr.name not in self._variables:
             # A macro, or an iname that is replaced by its value, may be any expression.
             iname = self._kernel.inames.get(expr.name)
@@ -164,11 +176,6 @@ class Operands:
             return False
         value = self._resolve(use.parts()[1]).term.expr
         return bool(p.is_constant(value) and value == exponent)
-
-    def _is_negated_factor(self, parts: list[_Use]) -> bool:
-        """Whether these are `-1 * x`, which rounds like `x` wherever it stands."""
-        is_negation = len(parts) == 2 and is_minus_one(parts[0].term.expr)
-        return is_negation and self._signs_are_exact and not self._joins(parts[1], _PRODUCT)
 
     def _is_safe(self, use: _Use) -> bool:
         """Whether this node may be evaluated even where a short circuit would skip it."""
@@ -205,33 +212,33 @@ class Operands:
         name = term.expr.function if is_call else term.expr
         if not isinstance(name, p.Variable) or name.name not in self._rules:
             return use
-        self._used.add(name.name)
         arguments = tuple(use.parts()[1].parts()) if is_call else ()
         return self._resolve(_Use(self._rules[name.name], arguments))
 
 
-def _lift_sign(term: Term) -> bool:
-    """Turn `a * -1` into `-1 * a` where they commute, and say whether that was done."""
-    if type(term.expr) is not p.Product or term.free != 2 or term.parts is None:
+def _drops_parentheses(target: Any) -> bool:
+    if not isinstance(target, CFamilyTarget):
         return False
-    first, second = term.parts[:2]
-    if is_minus_one(first.expr) or not is_minus_one(second.expr):
-        return False
-    term.parts[:2] = second, first
-    return True
+    printer = target.get_device_ast_builder().get_c_expression_to_code_mapper()
+    a = p.Variable("a")
+    return not any("(" in printer(cls((a, cls((a, a)))), 0) for cls in (p.Sum, p.Product))
 
 
-def _settle(term: Term) -> None:
-    """Fix the orders that do not depend on names, so that `free` says the same in any place."""
-    if term.parts is None or term.free != 2:
-        return
-    if type(term.expr) is p.Comparison:
-        left, right, operator = term.parts
-        if operator.expr in _MIRRORED:
-            term.parts = [right, left, Term(_MIRRORED[operator.expr])]
-        term.free = 2 if operator.expr in ("==", "!=") else 0
-    elif type(term.expr) is p.Product and is_minus_one(term.parts[0].expr):
-        term.free = 0
+def _flatten(term: Term) -> None:
+    waiting, term.parts = (term.parts or [])[::-1], []
+    while waiting:
+        part = waiting.pop()
+        if type(part.expr) is type(term.expr) and part.parts:
+            waiting += part.parts[::-1]
+        else:
+            term.parts.append(part)
+
+
+def _mirror(comparison: Term) -> None:
+    left, right, operator = comparison.parts or []
+    if operator.expr in _MIRRORED:
+        comparison.parts = [right, left, Term(_MIRRORED[operator.expr])]
+    comparison.free = 2 if operator.expr in ("==", "!=") else 0
 
 
 def _is_transparent(term: Term) -> bool:

@@ -10,6 +10,7 @@ import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pymbolic.primitives as p
 from loopy import symbolic
 
@@ -53,7 +54,7 @@ class Term:
 
 
 def is_minus_one(expr: Any) -> bool:
-    return bool(p.is_constant(expr) and not isinstance(expr, complex) and expr == -1)
+    return isinstance(expr, (int, float, np.floating)) and bool(expr == -1)
 
 
 def group(parts: Iterable[Term], *, ordered: bool = True) -> Term:
@@ -87,25 +88,13 @@ class Reader:
             return Term(expr, symbol=expr.name if expr.name in self._symbols else None)
         if cls in _PLAIN:
             is_index = is_index and cls in _INDEX_ARITHMETIC
-            parts = [self.read(part, formals, is_index) for part in self._operands(expr, is_index)]
+            operands = expr.children if cls in _CHAINS else children(expr)
+            parts = [self.read(part, formals, is_index) for part in operands]
             return Term(expr, parts, is_index=is_index)
         if cls in _LEAVES or not isinstance(expr, (p.ExpressionNode, Collection)) or cls is str:
             number = self._style.number
             return Term(number(expr) if number and p.is_constant(expr) else expr)
         return Term(expr, self._special_parts(expr, formals))
-
-    def _operands(self, expr: Any, is_index: bool) -> Iterator[Any]:
-        cls = type(expr)
-        if cls not in _CHAINS:
-            yield from children(expr)
-            return
-        is_arithmetic = cls in (p.Sum, p.Product)
-        flatten = cls in LOGICAL or (is_arithmetic and (is_index or self._style.reassociate))
-        for operand in expr.children:
-            if flatten and self._style.commute and type(operand) is cls:
-                yield from self._operands(operand, is_index)
-            else:
-                yield operand
 
     def _special_parts(self, expr: Any, formals: Sequence[str]) -> list[Term]:
         cls = type(expr)

@@ -1,11 +1,12 @@
 """The array cells that accesses touch, as isl sets.
 
 Every set here has parameters only: the inames, the kernel's integer arguments, and one for
-each axis of the array. isl lines parameters up by name, so the sets combine freely.
+each axis of the array. `both` and `minus` line them up by name.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -31,6 +32,16 @@ def is_integer(value: Any) -> bool:
     return hasattr(type(value), "__index__") and not isinstance(value, p.ExpressionNode)
 
 
+def both(a: Any, b: Any) -> Any:
+    a = a.align_params(b.get_space())
+    return a.intersect(b.align_params(a.get_space()))
+
+
+def minus(a: Any, b: Any) -> Any:
+    a = a.align_params(b.get_space())
+    return a.subtract(b.align_params(a.get_space()))
+
+
 def without(cells: Any, names: Iterable[str]) -> Any:
     """`cells` for some value of each of these names."""
     for name in names:
@@ -52,11 +63,11 @@ class Cells:
         if key not in self._known:
             cells, exact = self.iterations(access.loops), access.cell is not None
             for axis, index in enumerate(access.cell or ()):
-                offset = self.affine(index, access.loops, minus=f"axis {axis}")
+                offset = self.affine(index, access.loops, less=f"axis {axis}")
                 if offset is None:
                     exact = False
                 else:
-                    cells &= offset.zero_set()
+                    cells = both(cells, offset.zero_set())
             self._known[key] = cells, exact
         return self._known[key]
 
@@ -73,23 +84,25 @@ class Cells:
         """Whether `index` is within `shape` for all values of these inames."""
         if not isinstance(shape, tuple) or len(shape) != len(index):
             return False
+        possible = both(self.iterations(loops), self._kernel.assumptions.to_set())
         for position, size in zip(index, shape, strict=True):
             for margin in (position, p.Sum((size, p.Product((-1, position)), -1))):
                 found = self.affine(margin, loops)
-                if found is None or not self.iterations(loops).is_subset(found.nonneg_set()):
+                if found is None or not minus(possible, found.nonneg_set()).is_empty():
                     return False
         return True
 
-    def affine(self, expr: Any, loops: frozenset[str], minus: str | None = None) -> Any:
-        """`expr`, less the parameter `minus`, as an isl function; `None` if it is not one."""
-        names = variables_in(expr)
-        if not is_arithmetic(expr) or not names <= loops | self._constants:
+    def affine(self, expr: Any, loops: frozenset[str], less: str | None = None) -> Any:
+        """`expr` minus the parameter `less`, as an isl function; `None` if it is not one."""
+        if not is_arithmetic(expr) or not variables_in(expr) <= loops | self._constants:
             return None
-        if minus is not None:
-            expr = p.Sum((expr, p.Product((-1, p.Variable(minus)))))
-            names.add(minus)
-        try:
-            found = guarded_aff_from_expr(parameter_space(sorted(names)), expr, frozenset())
-        except ExpressionToAffineConversionError:
-            return None
-        return isl.PwAff.from_aff(found)
+        return _affine(expr if less is None else p.Sum((expr, p.Product((-1, p.Variable(less))))))
+
+
+@functools.lru_cache(maxsize=1024)  # the same few indices come up again and again
+def _affine(expr: Any) -> Any:
+    try:
+        space = parameter_space(sorted(variables_in(expr)))
+        return isl.PwAff.from_aff(guarded_aff_from_expr(space, expr, frozenset()))
+    except ExpressionToAffineConversionError:
+        return None

@@ -137,6 +137,7 @@ class _Scanner:
         self._variables = {**kernel.arg_dict, **kernel.temporary_variables}
         self._layouts = {name: layout_variables(v) for name, v in self._variables.items()}
         self._shared = kernel.get_temporary_to_base_storage_map()
+        self._bounds_are_checked = kernel.options.enforce_array_accesses_within_bounds is True
         self._pools = set(self._shared.values())
         params = {name for domain in kernel.domains for name in domain.get_var_names(PARAM)}
         self._computed_bounds = params & kernel.get_written_variables()
@@ -152,6 +153,7 @@ class _Scanner:
             self._walk(effects, insn.expression, loops)
         else:
             self._walk(effects, tuple(map(p.Variable, insn.read_dependency_names())), loops)
+            effects.accesses = [access._replace(cell=None) for access in effects.accesses]
         if any(access.storage == OUTSIDE for access in effects.accesses):
             # Such a function writes its own call, so it may take the address of anything in it.
             effects.accesses = [self._exposed(access) for access in effects.accesses]
@@ -196,7 +198,8 @@ class _Scanner:
         if name not in self._variables:
             return
         storage = self._shared.get(name, name)
-        if storage in self._pools or not _has_distinct_cells(self._variables[name]):
+        may_wrap = len(index or ()) > 1 and not self._bounds_are_checked
+        if storage in self._pools or may_wrap or not _has_distinct_cells(self._variables[name]):
             index = None
         elif index is None and getattr(self._variables[name], "shape", ()) == ():
             index = ()

@@ -19,7 +19,7 @@ import islpy as isl
 from loopy.diagnostic import LoopyError
 from loopy.kernel.data import ConcurrentTag
 
-from spmdcache.keys.loopy.cells import Cells, is_integer, without
+from spmdcache.keys.loopy.cells import Cells, both, is_integer, without
 from spmdcache.keys.loopy.effects import Access, Effects, Functions, effects_of
 
 # What loopy and isl raise about a kernel that is unfinished, invalid or of an unforeseen shape.
@@ -161,7 +161,7 @@ class Hazards:
         ):
             if a.writers | a.adders | b.writers | b.adders:
                 first, second = reach(a.access), reach(b.access)
-                if first is None or second is None or not first.is_disjoint(second):
+                if first is None or second is None or not both(first, second).is_empty():
                     yield from ((a, b), (b, a))
 
     def _reach(self, access: Access) -> Any:
