@@ -131,7 +131,7 @@ class Declarations:
         scope.typedefs[ast.name] = declarator.type if same else UNKNOWN
         scope.use_name(ast.name, declares=True)
         if not scope.at_file_scope:
-            scope.statement.wall = scope.statement.barrier = True
+            scope.wall()
             scope.typedefs[ast.name] = UNKNOWN  # it may hide another, and only for a while
         return [declarator.specifiers, *declarator.around(ast.name)]
 
@@ -275,9 +275,9 @@ class Declarations:
         self._note_members(keyword, members)
         texts = tokens.texts[start:end]
         scope.pin_words([word for text in texts if text[0] != "#" for word in split(text)])
-        scope.uses_macro |= any(word in scope.macros.roles for word in filter(is_word, texts))
+        scope.anchored |= any(word in scope.macros.roles for word in filter(is_word, texts))
         if not scope.at_file_scope:
-            scope.statement.wall = scope.statement.barrier = True
+            scope.wall()
         lines = lay_out(tokens, start, end, exact=False)
         return "".join(line for _, line in lines).rstrip()
 
@@ -296,6 +296,7 @@ class Declarations:
             plain = isinstance(base, c_ast.TypeDecl) and isinstance(base.type, c_ast.IdentifierType)
             ctype = (self._named_type(member.type.type.names) if plain else None) or UNKNOWN
             name = getattr(member, "name", "")
+            scope.use_name(f".{name}", declares=True)
             same = scope.fields.get(name, ctype) == ctype
             scope.fields[name] = "?v" if self._has_volatile else ctype if same else UNKNOWN
             while base is not None and type(base) not in _TAGS:

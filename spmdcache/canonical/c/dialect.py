@@ -29,7 +29,7 @@ _FIXED = {
     # The parser keeps a qualifier's text, so any qualifier can pass for `const`.
     **dict.fromkeys(vocabulary.RESTRICT | vocabulary.VOLATILE, "CONST"),
     **dict.fromkeys(("__inline", "__inline__"), "INLINE"),
-    **dict.fromkeys(("alignof", "__alignof__"), "_ALIGNOF"),
+    **dict.fromkeys(("_Alignof", "alignof", "__alignof__"), "SIZEOF"),
     "__thread": "_THREAD_LOCAL",
 }
 _LITERAL = "FLOAT_CONST"  # the parser treats all constants alike, and keeps their text

@@ -9,7 +9,7 @@ from pycparser import c_ast
 from spmdcache.canonical.c import tree, vocabulary
 from spmdcache.canonical.c.dialect import VERBATIM
 from spmdcache.canonical.c.macros import Role
-from spmdcache.canonical.c.operators import Operators
+from spmdcache.canonical.c.operators import Operators, is_positive
 from spmdcache.canonical.c.scope import Scope
 from spmdcache.canonical.c.tokens import (
     FLOAT,
@@ -48,7 +48,9 @@ class Expressions:
         self._type_name = type_name
         self._operators = Operators(scope, self.value)
         self._literals: dict[str, Literal] = {}
-        self._watches_errno = "errno" in scope.file.tokens.texts + list(scope.macros.mentioned)
+        self._watches_errno = (
+            "errno" in scope.file.tokens.texts or "errno" in scope.macros.mentioned
+        )
         self._values: dict[type, Callable[[c_ast.Node], Node]] = {
             c_ast.Assignment: self._assignment,
             c_ast.BinaryOp: self._operators.binary,
@@ -149,6 +151,9 @@ class Expressions:
             _, place = self._element(base, place, self.literal("0"))
         if place is not None:
             self._escape(place)  # the member may be an array
+        if ast.field.name == VERBATIM:
+            raise Frozen
+        self._scope.use_name("." + ast.field.name)
         ctype = self._scope.fields.get(ast.field.name, "?v")
         if ctype[-1] == "v":
             self._scope.barrier()
@@ -254,26 +259,31 @@ class Expressions:
         name = ast.name.name if isinstance(ast.name, c_ast.ID) else ""
         arguments = [self.argument(part) for part in (ast.args.exprs if ast.args else ())]
         symbol = scope.lookup(name)
-        is_macro = scope.macros.roles.get(name) is Role.FUNCTION
-        function: Node
-        if symbol is None and (is_macro or name in vocabulary.PURE_FUNCTIONS):
+        if symbol is None and self._is_pure(name, arguments):
             scope.use_name(name)
-            function, pure = Node((name,)), not self._watches_errno
-            ctype = INTEGER if all(a.type in ARITHMETIC for a in arguments) else UNKNOWN
-            scope.hazards += is_macro
-            pure &= ctype == INTEGER or not is_macro
+            # Real or not: taking it for an integer only makes a division by it a hazard.
+            function, ctype = Node((name,)), INTEGER if _are_numbers(arguments) else UNKNOWN
         else:
             function = self.value(ast.name)
-            pure = symbol is not None and symbol.pure
             ctype = function.type[1:] if function.type[0] == "F" else UNKNOWN
             scope.hazards += 1
-            if symbol is None:  # it may be a macro, which can take an argument's address
-                for argument in arguments:
-                    if isinstance(argument, Symbol):
-                        scope.surrender(argument)
-        if not pure:
-            scope.barrier()
+            if symbol is None or not symbol.pure:
+                scope.barrier()
+            for argument in arguments:
+                if symbol is None and isinstance(argument, Symbol):
+                    scope.surrender(argument)  # to what may be a macro
         return Node(("", "", ""), (enclose(function, POSTFIX), listed("(", arguments, ")")), ctype)
+
+    def _is_pure(self, name: str, arguments: list[Node]) -> bool:
+        """For a function that the file does not declare. Notes whether it may fault."""
+        scope, roles = self._scope, self._scope.macros.roles
+        if name in roles:
+            scope.hazards += 1
+            return roles[name] is Role.FUNCTION and _are_numbers(arguments)
+        if name in vocabulary.LOOPY_DIVISIONS and vocabulary.LOOPY_MACRO in roles:
+            scope.hazards += not (arguments and is_positive(arguments[-1]))
+            return True
+        return name in vocabulary.PURE_FUNCTIONS and not self._watches_errno
 
     def _initializer_list(self, ast: c_ast.InitList) -> Node:
         entries = [self.argument(entry) for entry in ast.exprs]
@@ -294,6 +304,10 @@ class Expressions:
             else:
                 parts += ("[", enclose(self.value(key), tree.CONDITIONAL), "]")
         return sequence(*parts, " = ", self.argument(ast.expr))
+
+
+def _are_numbers(nodes: list[Node]) -> bool:
+    return all(node.type in ARITHMETIC for node in nodes)
 
 
 def _may_be_cast(texts: list[str], index: int) -> bool:

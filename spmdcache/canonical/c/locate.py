@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -32,9 +33,11 @@ class Spot(NamedTuple):
         line = self.source[start : self.source.index("\n", self.offset)]
         if width is None or len(line.strip()) <= width:
             return line.strip()
-        skipped = max(0, min(self.offset - start - width // 2, len(line) - width))
+        margin, column = len(line) - len(line.lstrip()), self.offset - start
+        is_near = column - margin < width * 2 // 3
+        skipped = margin if is_near else min(column - width // 2, len(line) - width)
         shown = line[skipped : skipped + width].strip()
-        return "..." * bool(line[:skipped].strip()) + shown + "..." * (skipped + width < len(line))
+        return "..." * (skipped > margin) + shown + "..." * (skipped + width < len(line))
 
 
 Spots = tuple[Spot | None, Spot | None]
@@ -49,12 +52,23 @@ def first_difference(a: Program, b: Program, *, operands_commute: bool) -> Spots
         at = next(((x[1], y[1]) for x, y in pairs if x[0] != y[0]), at)
     if at == (None, None):  # the same statements, nested or named otherwise
         at = _first_other_token(a.file.tokens, b.file.tokens)
-    if at[0] is not None and at[1] is not None:
-        literals = _literals(a.file.tokens, at[0]), _literals(b.file.tokens, at[1])
-        for x, y in zip(*literals, strict=False):
-            if x.literal != y.literal:
-                return x, y
-    return _spot(a.file.tokens, at[0]), _spot(b.file.tokens, at[1])
+    if at[0] is None or at[1] is None:
+        return _spot(a.file.tokens, at[0]), _spot(b.file.tokens, at[1])
+    return _narrowed(a.file.tokens, at[0], b.file.tokens, at[1])
+
+
+def _narrowed(a: Tokens, at_a: int, b: Tokens, at_b: int) -> Spots:
+    """Within two statements: where a literal differs, else where their first lines part."""
+    for x, y in zip(_literals(a, at_a), _literals(b, at_b), strict=False):
+        if x.literal != y.literal:
+            return x, y
+    x, y = Spot(a.source, a.offsets[at_a]), Spot(b.source, b.offsets[at_b])
+    rests = [spot.source[spot.offset : spot.source.index("\n", spot.offset)] for spot in (x, y)]
+    if rests[0] == rests[1] and a.texts != b.texts:  # its names mean other things
+        at_a, at_b = _first_other_token(a, b)
+        return _spot(a, at_a), _spot(b, at_b)
+    shared = sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, *rests)))
+    return Spot(a.source, x.offset + shared), Spot(b.source, y.offset + shared)
 
 
 def _spot(tokens: Tokens, index: int | None) -> Spot | None:
@@ -70,7 +84,8 @@ def _first_unmatched(own: list[tuple[int, int]], other: list[tuple[int, int]]) -
     return None
 
 
-def _first_other_token(a: Tokens, b: Tokens) -> tuple[int | None, int | None]:
+def _first_other_token(a: Tokens, b: Tokens) -> tuple[int, int]:
+    """A difference in more than a name comes first."""
     pairs = enumerate(zip(a.texts, b.texts, strict=False))
     differing = [(x.isidentifier() and y.isidentifier(), n) for n, (x, y) in pairs if x != y]
     index = min(differing, default=(False, 0))[1]

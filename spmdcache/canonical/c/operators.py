@@ -60,7 +60,7 @@ class Operators:
         precedence = _PRECEDENCE[op]
         ctype = _result_type(precedence, left.type, right.type)
         if precedence == tree.SHIFT or (
-            op in "/%" and ctype != FLOATING and not _is_positive(right)
+            op in "/%" and ctype != FLOATING and not is_positive(right)
         ):
             self._scope.hazards += 1
         if free and left.type in ARITHMETIC and right.type in ARITHMETIC:
@@ -111,7 +111,7 @@ def _result_type(precedence: int, left: str, right: str) -> str:
     return UNKNOWN
 
 
-def _is_positive(node: Node) -> bool:
+def is_positive(node: Node) -> bool:
     return isinstance(node, Literal) and node.form[0][0] in "123456789"
 
 

@@ -15,6 +15,7 @@ from spmdcache.canonical.c.macros import Macros, Role
 from spmdcache.canonical.c.tokens import NotUnderstood, Tokens, is_word, scan
 from spmdcache.canonical.c.typenames import find_types
 
+_OPENS_LIKE_C = re.compile(r"\ufeff?\s*+(?:[#;\\]|/[/*]|[^\W\d])")
 _MAY_DEFINE_FUNCTION = re.compile(r"\)\s*+[{/\\#]")
 _SEPARATOR = Token("PPPRAGMA", "", 0)
 
@@ -31,7 +32,7 @@ class File:
 
 def parse(text: str) -> File:
     """Raises `NotUnderstood` unless the text is complete C that defines a function."""
-    if not _MAY_DEFINE_FUNCTION.search(text):
+    if not (_OPENS_LIKE_C.match(text) and _MAY_DEFINE_FUNCTION.search(text)):
         raise NotUnderstood("defines no function")
     return parse_tokens(scan(text))
 

@@ -34,7 +34,7 @@ def read_pragma(text: str, scope: Scope) -> Node:
             scope.access(Place(symbol), write=False)
         elif index not in keywords:
             scope.pin_words(WORD.findall(piece))
-        scope.uses_macro |= piece in scope.macros.roles
+        scope.anchored |= piece in scope.macros.roles
         parts.append(symbol or piece)
     return sequence(*parts, "\n")
 

@@ -12,7 +12,6 @@ from spmdcache.canonical.c.tree import (
     Block,
     Commutative,
     Node,
-    Statement,
     Symbol,
     needs_parentheses,
     walk,
@@ -48,7 +47,7 @@ def render(program: Program, names: dict[Symbol, str] | None = None) -> str:
     chunks: list[str] = []
     previous = ""
     for item in program.root.kids:
-        text = "".join(p for p in pieces(item, names or {}) if isinstance(p, str))
+        text = "".join(_pieces(item, names or {}))
         if previous and _is_set_apart(previous, text):
             chunks.append("\n")
         chunks.append(text)
@@ -61,8 +60,7 @@ def _is_set_apart(first: str, second: str) -> bool:
     return several_lines or (first[0] == "#") != (second[0] == "#")
 
 
-def pieces(root: Node, names: dict[Symbol, str]) -> Iterator[str | Statement]:
-    """The text bit by bit, with each statement just before its own."""
+def _pieces(root: Node, names: dict[Symbol, str]) -> Iterator[str]:
     pending: list[str | Node] = [root]
     while pending:
         node = pending.pop()
@@ -75,8 +73,6 @@ def pieces(root: Node, names: dict[Symbol, str]) -> Iterator[str | Statement]:
         elif isinstance(node, Block):
             pending += (node.form[1], *reversed(node.kids), node.form[0])
         else:
-            if isinstance(node, Statement):
-                yield node
             form, kids = node.form, node.kids
             for index in range(len(kids), 0, -1):
                 pending += (form[index], kids[index - 1])

@@ -44,7 +44,6 @@ class _Builder:
         self._scope = Scope(file, rules)
         self._declarations = Declarations(self._scope)
         self._statements = Statements(self._scope, self._declarations)
-        self._frozen_words: set[str] = set()
 
     def build(self) -> Program:
         scope, root, texts = self._scope, self._scope.root, self._file.tokens.texts
@@ -58,10 +57,9 @@ class _Builder:
                 scope.kept.update(WORD.findall(texts[item.start].partition("(")[2]))
         all_public = self._file.macros.foreign or not _OWN_NAME.isdisjoint(scope.reserved)
         for symbol in root.symbols:
-            symbol.pinned |= all_public or symbol.name in self._frozen_words
+            symbol.pinned |= all_public or symbol.name in scope.reserved
             symbol.pinned |= self._file.macros.may_paste(symbol.name)
         self._schedule()
-        scope.reserved |= self._frozen_words
         return Program(self._file, root, scope.reserved)
 
     def _schedule(self) -> None:
@@ -93,7 +91,7 @@ class _Builder:
     def _external(self, item: Item, ast: c_ast.Node) -> Statement:
         scope = self._scope
         statement = scope.statement = Statement(item.start)
-        scope.uses_macro = False
+        scope.anchored = False
         if isinstance(ast, c_ast.FuncDef):
             whole = self._function(ast)
         elif isinstance(ast, (c_ast.Decl, c_ast.Typedef)):
@@ -102,7 +100,7 @@ class _Builder:
         else:
             raise Frozen
         statement.form, statement.kids = whole.form, whole.kids
-        statement.barrier = scope.uses_macro
+        statement.barrier = scope.anchored
         return statement
 
     def _function(self, ast: c_ast.FuncDef) -> Node:
@@ -123,8 +121,7 @@ class _Builder:
         tokens, macros = self._file.tokens, self._file.macros
         for text in tokens.texts[item.start : item.end]:
             if not is_table(text):
-                self._frozen_words.update(WORD.findall(text))
-        self._scope.reserved |= self._frozen_words & _OWN_NAME
+                self._scope.reserved.update(WORD.findall(text))
         lines = []
         for index, text in lay_out(tokens, item.start, item.end, exact=macros.stringify):
             lines.append(Statement(index))

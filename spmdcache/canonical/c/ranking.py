@@ -83,7 +83,9 @@ class _Partition:
                 for other, weight in links[node]:
                     if not alone[other]:
                         sums[other] = sums.get(other, 0) + weight
-            if not sums:
+            if len(sums) < 2:  # by far the most common case
+                for node in sums:
+                    self._isolate(node)
                 continue
             touched: dict[int, dict[int, list[int]]] = {}
             for node, total in sums.items():
@@ -92,13 +94,26 @@ class _Partition:
                 parts = touched[cell]
                 self._split(cell, [parts[total] for total in sorted(parts)])
 
+    def _isolate(self, node: int) -> None:
+        """Move one node out of a cell that has others."""
+        rest, number = self._cells[self.cell_of[node]], len(self._cells)
+        rest.remove(node)
+        if len(rest) == 1:
+            self._alone[next(iter(rest))] = True
+        self._alone[node], self.cell_of[node] = True, number
+        self._cells.append({node})
+        self._queue.append(number)
+        self._queued.add(number)
+
     def _split(self, cell: int, parts: list[list[int]]) -> None:
         """Move each part of a cell to a new one; what is left keeps the old number."""
         cells, rest = self._cells, self._cells[cell]
+        if len(parts) == 1 and len(parts[0]) in (1, len(rest)):
+            if len(parts[0]) == 1:
+                self._isolate(parts[0][0])
+            return
         if sum(map(len, parts)) == len(rest):
             parts.remove(max(parts, key=len))
-            if not parts:
-                return
         numbers = [cell]
         for part in parts:
             rest.difference_update(part)
@@ -116,11 +131,11 @@ class _Partition:
     def separate(self, wanted: list[bool]) -> bool:
         """Give each wanted node a cell of its own, the earliest in the text first."""
         tied = False
-        for number, cell in enumerate(self._cells):  # grows as we go
+        for cell in self._cells:  # grows as we go
             if len(cell) > 1 and wanted[next(iter(cell))]:
                 tied = True
                 for node in sorted(cell):
                     if node in cell and len(cell) > 1:
-                        self._split(number, [[node]])
+                        self._isolate(node)
                         self.refine()
         return tied

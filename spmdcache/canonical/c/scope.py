@@ -34,8 +34,8 @@ class Scope:
         self.reaches_out = False
         #: Under a pragma that prescribes the shape of its statement.
         self.rigid = False
-        #: The item uses a macro that may mention any name of the file.
-        self.uses_macro = False
+        #: The item may depend on any other, as through a macro, and so keeps its place.
+        self.anchored = False
         #: Variables of these names keep them.
         self.kept = file.macros.mentioned | rules.keep
         #: Words in the result that are not renamed, and which new names must avoid.
@@ -106,6 +106,10 @@ class Scope:
         self.statement.barrier = self.reaches_out = True
         self.side_effects += 1
 
+    def wall(self) -> None:
+        """The statement may change what the names after it mean."""
+        self.statement.wall = self.statement.barrier = self.anchored = True
+
     def surrender(self, symbol: Symbol) -> None:
         """Code that we cannot see may take this variable's address, or change it."""
         symbol.exposed = symbol.leaked = True
@@ -124,7 +128,7 @@ class Scope:
         words = {text for text in texts if is_word(text)} - vocabulary.KEYWORDS
         reach = set().union(*map(self.macros.reach, words))
         self.barrier()
-        self.uses_macro = True
+        self.anchored = True
         if self.macros.reads_spelling(reach | set(texts)):
             self.pin_words(texts)
         if "##" in reach:

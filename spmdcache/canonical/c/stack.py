@@ -1,8 +1,9 @@
-"""Room on the stack for deeply nested code, whatever the depth of our caller."""
+"""What building a large, deep tree needs from the interpreter."""
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 import threading
 from collections.abc import Iterator
@@ -15,20 +16,28 @@ _FRAMES = 20 * MAX_NESTING
 
 _lock = threading.Lock()
 _users = 0
+_undo = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
 def headroom() -> Iterator[None]:
-    """The limit belongs to the process, so the first to come raises it and the last lowers it."""
+    """A deep stack, whatever the caller's depth, and no collector walking the caller's heap.
+
+    Both belong to the process, so the first thread to come sets them and the last resets them.
+    """
     global _users
     with _lock:
         if _users == 0:
+            _undo.callback(sys.setrecursionlimit, sys.getrecursionlimit())
             sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES)
+            if gc.isenabled():
+                _undo.callback(gc.enable)
+                gc.disable()
         _users += 1
     try:
         yield
     finally:
         with _lock:
             _users -= 1
-            if _users == 0 and sys.getrecursionlimit() > _FRAMES:
-                sys.setrecursionlimit(sys.getrecursionlimit() - _FRAMES)
+            if _users == 0:
+                _undo.close()

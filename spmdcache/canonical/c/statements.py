@@ -101,8 +101,10 @@ class Statements:
 
     def _expression(self, ast: c_ast.Node) -> Parts:
         if type(ast) is c_ast.ID and ast.coord.line in self._scope.file.statements:
-            self._scope.statement.wall = True
+            self._scope.wall()
             return [self._value(ast), "\n"]
+        if _may_declare(self._scope, _position(ast)):
+            raise Frozen
         return [self._value(ast), ";\n"]
 
     def _declaration(self, ast: c_ast.Node) -> Parts:
@@ -183,6 +185,17 @@ class Statements:
         if name == VERBATIM:
             raise Frozen
         return name
+
+
+def _may_declare(scope: Scope, start: int) -> bool:
+    """Whether a statement is a declaration if its first word is a type: `T (*p)[3] = q;`."""
+    tokens = scope.file.tokens
+    first, *following = tokens.texts[start : start + 3]
+    if not first.isidentifier() or scope.lookup(first):
+        return False
+    if following == ["(", "*"]:
+        return tokens.texts[tokens.closer[start + 1] + 1] in ("[", "(", "=")
+    return following[0] == "*"
 
 
 def _without_nested_labels(items: list[c_ast.Node]) -> Iterator[c_ast.Node]:

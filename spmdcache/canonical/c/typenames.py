@@ -16,6 +16,7 @@ _TAGS = frozenset(word.upper() for word in vocabulary.TAG_KEYWORDS)
 _TYPES = frozenset(word.upper() for word in vocabulary.TYPE_KEYWORDS) | _TAGS
 _WORDS = frozenset(word.upper() for word in vocabulary.SPECIFIERS) | {"ID"}
 _BEFORE_STATEMENT = ("SEMI", "LBRACE", "RBRACE", "PPPRAGMASTR")
+_TAKE_PARENTHESES = ("ID", "IF", "WHILE", "SWITCH", "SIZEOF", "RBRACKET")
 _EDGE = Token("SEMI", ";", 0)
 
 
@@ -88,9 +89,7 @@ def _is_lone_type(tokens: list[Token], index: int, *, in_head: bool) -> bool:
     """Whether a name with no word beside it is a type: `T *x;`, `(T *)`, `(T) x`."""
     before, after = tokens[index - 1].type, tokens[index + 1].type
     if after == "RPAREN":
-        is_cast = before == "LPAREN" and tokens[index - 2].type not in (
-            *("ID", "IF", "WHILE", "SWITCH", "SIZEOF", "RPAREN", "RBRACKET"),
-        )
+        is_cast = before == "LPAREN" and tokens[index - 2].type not in _TAKE_PARENTHESES
         return is_cast and tokens[index + 2].type in ("ID", "FLOAT_CONST", "LBRACE", "SIZEOF")
     if after != "TIMES":
         return False
@@ -103,7 +102,8 @@ def _is_lone_type(tokens: list[Token], index: int, *, in_head: bool) -> bool:
         return False
     if before in _BEFORE_STATEMENT or tokens[index - 2].type == "FOR":
         # A product can open an initializer list, but never be assigned to or stand alone.
-        ends = ("EQUALS", "SEMI", "ID") if before == "LBRACE" else ("EQUALS", "SEMI", "ID", "COMMA")
+        in_list = before == "LBRACE" and tokens[index - 2].type in ("EQUALS", "COMMA", "LBRACE")
+        ends = ("EQUALS", "SEMI", "ID") if in_list else ("EQUALS", "SEMI", "ID", "COMMA")
         return in_head or tokens[end + 1].type in ends or _is_array(tokens, end + 1)
     return in_head and before in ("LPAREN", "COMMA") and _in_parameters(tokens, index)
 

@@ -58,6 +58,15 @@ PURE_FUNCTIONS = _words("abs labs llabs isnan isinf isfinite signbit CMPLX CMPLX
     for suffix in ("", "f", "l")
 }
 
+#: loopy defines its integer divisions through this macro, where we do not see them.
+LOOPY_MACRO = "LOOPY_CALL_WITH_INTEGER_TYPES"
+LOOPY_DIVISIONS = frozenset(
+    f"loopy_{operation}{sign}_int{bits}"
+    for operation in ("floor_div", "mod")
+    for sign in ("", "_pos_b")
+    for bits in (8, 16, 32, 64)
+)
+
 #: Headers whose macros behave like constants and functions, even when included in quotes.
 SYSTEM_HEADERS = frozenset(
     f"{name}.h"
