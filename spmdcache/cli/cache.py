@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from spmdcache import settings
+from spmdcache.cli.progress import status_line
 from spmdcache.errors import SPMDError
 from spmdcache.store import open_layer, upkeep
 from spmdcache.store.bundle import Bundle
@@ -255,10 +256,8 @@ def _printable(line: str) -> str:
 
 
 def _progress(files: Sequence[File]) -> Iterator[File]:
-    step = max(len(files) // 100, 1) if os.isatty(2) and len(files) > 1000 else 0
-    for done, file in enumerate(files):
-        if step and done % step == 0:
-            print(f"{done} of {len(files)} entries", end="\r", file=sys.stderr, flush=True)
-        yield file
-    if step:
-        print("\033[K", end="", file=sys.stderr, flush=True)
+    with status_line() as say:
+        for done, file in enumerate(files, 1):
+            if done % 500 == 0:
+                say(f"{done} of {len(files)} entries")
+            yield file

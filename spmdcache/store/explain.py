@@ -35,7 +35,8 @@ def explain(
         return f"nothing is stored for {function}"
     nearest = min(candidates, key=lambda entry: _distance(entry.parts, parts))
     if changes := changed_parts(nearest.parts, parts):
-        return "the nearest stored entry differs in " + "; ".join(changes)
+        phrases = (change.removesuffix(": changed") for change in changes)
+        return "the nearest stored entry differs in " + "; ".join(phrases)
     return "its stored entry could not be used"
 
 

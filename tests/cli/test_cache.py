@@ -250,3 +250,13 @@ print([name for name in sys.modules if name.startswith("mpi4py")])
     command = [sys.executable, "-c", script]
     out = subprocess.check_output(command, env=launch.environment(), cwd=launch.folder, text=True)
     assert out.splitlines()[-1] == "[]"
+
+
+def test_a_reader_that_stops_early_is_no_error(launch):
+    store(launch.cache, entry(1))
+    closed, pipe = os.pipe()
+    os.close(closed)
+    command = [sys.executable, "-m", "spmdcache", "cache", "list"]
+    done = subprocess.run(command, env=launch.environment(), stdout=pipe, stderr=subprocess.PIPE)
+    os.close(pipe)
+    assert (done.returncode, done.stderr) == (0, b"")
