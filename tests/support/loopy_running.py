@@ -41,8 +41,8 @@ def bits(unit):
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(folder, "kernel.c"), Path(folder, "kernel.so")
         source.write_text("#include <math.h>\n#include <stdbool.h>\n" + code)
-        flags = ["-std=gnu11", "-ffp-contract=off", "-w", "-shared", "-fPIC"]
-        subprocess.run(["gcc", *flags, source, "-o", library, "-lm"], check=True)
+        flags = ["-std=gnu11", "-fgnu89-inline", "-ffp-contract=off", "-w", "-shared", "-fPIC"]
+        subprocess.run(["cc", *flags, source, "-o", library, "-lm"], check=True)
         function = ctypes.CDLL(str(library))[entry.name]
     # loopy leaves unused arguments out of the signature.
     passed = re.findall(r"(\w+)[,)]", re.search(rf"void {entry.name}\(.*", code)[0])

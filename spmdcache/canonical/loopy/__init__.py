@@ -1,14 +1,14 @@
 """One spelling for loopy kernels and translation units that compute the same bits.
 
-unit       callee kernels, and the names of those that are private
-kernel     one kernel: find what is free, rank it by use, write it out again
-order      the dependencies that matter
-nests      the inames whose alphabetical order matters
-operands   the operands that may change places
-instructions  an instruction as a term, and back
-terms      expressions as trees that can be ranked and rebuilt
-domains    domains in the graph, and their new order
-names      the names that must stay, and the new ones
+unit           callee kernels, and the names of those that are private
+kernel         one kernel: find what is free, rank it by use, write it out again
+order          the dependencies that matter
+nests          the inames whose alphabetical order matters
+operands       the operands that may change places
+names          the names that must stay, and the new ones
+terms          expressions as trees that can be ranked and rebuilt
+instructions   an instruction as a term, and back
+domains        domains in the graph, and their new order
 """
 
 from __future__ import annotations

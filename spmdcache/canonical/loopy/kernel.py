@@ -233,7 +233,7 @@ class Respelling:
             "iname": self._new,
             "insn_id": self._new_id,
             "originating_insn_id": self._new_id,
-            "comment": self._in_parentheses,
+            "comment": self._in_words,
         }
         changes = {
             k: rename(getattr(item, k)) for k, rename in renamers.items() if hasattr(item, k)
@@ -243,8 +243,10 @@ class Respelling:
     def _in_parentheses(self, text: str) -> str:
         """A text such as `write_race(id)`, with its names changed."""
         head, parenthesis, rest = text.partition("(")
-        rest = WORD.sub(lambda word: self.ids.get(word[0]) or self._new(word[0]), rest)
-        return head + parenthesis + rest
+        return head + parenthesis + self._in_words(rest)
+
+    def _in_words(self, text: str) -> str:
+        return WORD.sub(lambda word: self.ids.get(word[0]) or self._new(word[0]), text)
 
 
 def _by_name(items: Any) -> dict[str, Any]:

@@ -23,7 +23,15 @@ from spmdcache.keys.loopy.cells import Cells, both, is_integer, without
 from spmdcache.keys.loopy.effects import Access, Effects, Functions, effects_of
 
 # What loopy and isl raise about a kernel that is unfinished, invalid or of an unforeseen shape.
-INVALID = (LoopyError, isl.Error, ValueError, TypeError, LookupError, NotImplementedError)
+INVALID = (
+    LoopyError,
+    isl.Error,
+    ValueError,
+    TypeError,
+    LookupError,
+    NotImplementedError,
+    AssertionError,
+)
 
 
 def members(bits: int) -> Iterator[int]:
