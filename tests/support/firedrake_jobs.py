@@ -11,7 +11,9 @@ class FiredrakeLauncher(Launcher):
 
     def environment(self, env=None):
         caches = {name: self.cache.with_name("host-caches") / name for name in HOST_CACHES}
-        return super().environment({**caches, "PYOP2_SPMD_STRICT": None, **(env or {})})
+        # Firedrake imports matplotlib if it can, whose font list would follow XDG_CACHE_HOME.
+        others = {"MPLCONFIGDIR": self.folder.parent / "fonts", "PYOP2_SPMD_STRICT": None}
+        return super().environment(caches | others | (env or {}))
 
 
 def unchanged(script, *args):

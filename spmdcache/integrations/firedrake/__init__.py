@@ -24,6 +24,7 @@ from spmdcache.integrations.seams import Patches, require_seam, require_version
 __all__ = ["importing", "install", "uninstall"]
 
 _VERSIONS = ("2026.10",)
+# Each lists the FUNCTIONS that it replaces under all their names, and single ATTRIBUTES.
 _PARTS = ("kernels", "spaces", "forms", "slate", "wrappers", "libraries", "direct")
 
 _SEAMS = {
@@ -78,12 +79,9 @@ def install() -> None:
     for path, parameters in _SEAMS.items():
         require_seam("Firedrake", path, parameters.split())
 
-    import loopy
     from pyop2.configuration import configuration
 
-    for part in _PARTS:
-        importlib.import_module(f"{__name__}.{part}").patch(_patches)
-    _patches.set(loopy, "CACHING_ENABLED", False)  # every rank would share its SQLite files
+    _patch()
     _keep_the_usual_cache_folder()
     if configuration["spmd_strict"]:
         _on_uninstall.callback(settings.configure, strict=settings.overrides.get("strict"))
@@ -96,12 +94,22 @@ def uninstall() -> None:
     _on_uninstall.close()
 
 
+def _patch() -> None:
+    functions = {}
+    for part in [importlib.import_module(f"{__name__}.{name}") for name in _PARTS]:
+        functions.update(getattr(part, "FUNCTIONS", {}))
+        for (owner, name), value in getattr(part, "ATTRIBUTES", {}).items():
+            _patches.set(owner, name, value)
+    _patches.replace(functions)  # all at once, since it looks through every loaded module
+
+
 def _keep_the_usual_cache_folder() -> None:
     """Importing Firedrake sets `XDG_CACHE_HOME` if the user has not.
 
     Following it would put our cache where `spmdcache cache` does not look.
     """
     its_own = os.environ.get("FIREDRAKE_CACHE_DIR", os.path.join(sys.prefix, ".cache"))
-    if os.environ.get("XDG_CACHE_HOME") == str(Path(its_own)):
+    chosen = os.environ.get("SPMD_CACHE_DIR", "").strip()
+    if not chosen and os.environ.get("XDG_CACHE_HOME") == str(Path(its_own)):
         folder = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-        os.environ.setdefault("SPMD_CACHE_DIR", f"{folder}/spmdcache")
+        os.environ["SPMD_CACHE_DIR"] = f"{folder}/spmdcache"

@@ -21,7 +21,6 @@ from spmdcache.canonical import canonicalize
 from spmdcache.errors import KeyMismatchError
 from spmdcache.integrations.firedrake.forms import compile_interpolation
 from spmdcache.integrations.firedrake.generators import generator, running_on, together
-from spmdcache.integrations.seams import Patches
 
 _host_generate_code = loopy.generate_code_v2
 _host_dual_evaluation = transfers.compile_expression_dual_evaluation
@@ -79,18 +78,22 @@ def _patch_code(self: Any) -> Any:
     return _device_code(self.form.ufl_domains()[0].comm, self.kinfo.kernel.code)
 
 
-def patch(patches: Patches) -> None:
-    communicators: dict[Any, Callable[..., Any]] = {
-        function.make_c_evaluate: lambda function, *_, **__: function.comm,
-        pointquery_utils.src_locate_cell: lambda mesh, tolerance=None: mesh.comm,
-        supermeshing.assemble_mixed_mass_matrix: lambda V_A, V_B: V_A.comm,
-        transfers.prolong_kernel: lambda expression, Vf: Vf.comm,
-        transfers.prolong_matrix_kernel: lambda Vc, Vf: Vf.comm,
-        transfers.restrict_kernel: lambda Vf, Vc: Vf.comm,
-    }
-    replacements = {fn: _collective(fn, comm_of) for fn, comm_of in communicators.items()}
-    replacements[_host_generate_code] = _generate_code
-    replacements[fdm.cache_generate_code] = _fdm_code
-    patches.replace(replacements)
-    patches.set(transfers, "compile_expression_dual_evaluation", _dual_evaluation)
-    patches.set(PatchCallable, "_local_kernel_code", property(_patch_code))
+_COMMUNICATORS: dict[Any, Callable[..., Any]] = {
+    function.make_c_evaluate: lambda function, *_, **__: function.comm,
+    pointquery_utils.src_locate_cell: lambda mesh, tolerance=None: mesh.comm,
+    supermeshing.assemble_mixed_mass_matrix: lambda V_A, V_B: V_A.comm,
+    transfers.prolong_kernel: lambda expression, Vf: Vf.comm,
+    transfers.prolong_matrix_kernel: lambda Vc, Vf: Vf.comm,
+    transfers.restrict_kernel: lambda Vf, Vc: Vf.comm,
+}
+
+FUNCTIONS = {
+    **{fn: _collective(fn, comm_of) for fn, comm_of in _COMMUNICATORS.items()},
+    fdm.cache_generate_code: _fdm_code,
+    _host_generate_code: _generate_code,
+}
+ATTRIBUTES = {
+    (loopy, "CACHING_ENABLED"): False,  # every rank would share its SQLite files
+    (PatchCallable, "_local_kernel_code"): property(_patch_code),
+    (transfers, "compile_expression_dual_evaluation"): _dual_evaluation,
+}

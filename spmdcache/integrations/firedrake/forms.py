@@ -13,10 +13,10 @@ import tsfc
 import ufl
 from firedrake import interpolation, tsfc_interface
 
+from spmdcache.calls import Named
 from spmdcache.canonical.ufl import canonical_form, steady_order
-from spmdcache.integrations.firedrake.generators import generator
+from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import SplitKernels
-from spmdcache.integrations.seams import Patches
 from spmdcache.keys import fingerprint
 
 _assemble = importlib.import_module("firedrake.assemble")  # a function hides the module's name
@@ -40,7 +40,11 @@ def _generate_form(
     return SplitKernels.of(kernels)
 
 
-_form_kernels = generator(_generate_form, "compile_form")
+def _form_key(comm: Any, form: Any, name: str, parameters: Any, *layout: Any) -> Named:
+    return Named(form=form, name=name, parameters=abridged(parameters), layout=abridged(layout))
+
+
+_form_kernels = generator(_generate_form, "compile_form", key=_form_key)
 
 
 @functools.wraps(_host_compile_form)
@@ -74,7 +78,15 @@ def _generate_interpolation(
         )
 
 
-_interpolation_kernel = generator(_generate_interpolation, "compile_interpolation")
+def _interpolation_key(
+    comm: Any, expression: Any, element: Any, domain: Any, *options: Any
+) -> Named:
+    return Named(expression=expression, element=element, domain=domain, options=abridged(options))
+
+
+_interpolation_kernel = generator(
+    _generate_interpolation, "compile_interpolation", key=_interpolation_key
+)
 
 
 def compile_interpolation(
@@ -101,12 +113,9 @@ def _make_global_kernel(form: Any, *args: Any, **kwargs: Any) -> Any:
         form._signature = signature
 
 
-def patch(patches: Patches) -> None:
-    patches.set(tsfc_interface, "tsfc_compile_form", _compile_block)
-    patches.set(_assemble, "_make_global_kernel", _make_global_kernel)
-    patches.replace(
-        {
-            tsfc_interface.compile_form: compile_form,
-            interpolation.compile_expression: compile_interpolation,
-        }
-    )
+FUNCTIONS = {
+    interpolation.compile_expression: compile_interpolation,
+    tsfc_interface.compile_form: compile_form,
+    tsfc_interface.tsfc_compile_form: _compile_block,
+    _host_make_global_kernel: _make_global_kernel,
+}

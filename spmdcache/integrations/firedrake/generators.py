@@ -9,12 +9,17 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from spmdcache.calls import Options
 from spmdcache.decorator import wrap
 
 _PACKAGES = ("firedrake", "fenics-ufl", "firedrake-fiat", "loopy", "pymbolic", "islpy", "numpy")
 _FORMAT = 1  # of the stored results
 _IDENTITY = {"format": _FORMAT} | {name: importlib.metadata.version(name) for name in _PACKAGES}
+_ATOMS = frozenset(
+    {str, int, float, bool, type(None), np.int64, type(np.dtype(float)), type(np.dtype(complex))}
+)
 
 # TSFC and loopy take no communicator. While every rank of one runs the same code, it is here.
 together: ContextVar[Any] = ContextVar("together", default=None)
@@ -28,6 +33,19 @@ def running_on(comm: Any) -> Iterator[None]:
         yield
     finally:
         together.reset(token)
+
+
+def abridged(value: Any) -> Any:
+    """Stands for `value` in a key: its `repr` if that says it all, which is quicker to digest."""
+    return repr(value) if _is_plain(value) else (value,)
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return _is_plain((*value, *value.values()))
+    if type(value) in (tuple, list):
+        return all(type(item) in _ATOMS or _is_plain(item) for item in value)
+    return type(value) in _ATOMS
 
 
 def generator(fn: Callable[..., Any], name: str, **options: Any) -> Callable[..., Any]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pyop2.local_kernel import Kernel, LocalKernel
 
 from spmdcache.errors import UnkeyableError
-from spmdcache.integrations.seams import Patches
+from spmdcache.integrations.firedrake.generators import abridged
 from spmdcache.keys import fingerprint
 
 _OPTIONS = (
@@ -66,7 +66,8 @@ def _kernel(parts: _Parts) -> Any:
 
 def key_with_code(kernel: Any, code: Any) -> str:
     """The key that `kernel` would have if this were its code."""
-    return fingerprint((code, kernel.name, *(getattr(kernel, name) for name in _OPTIONS)))
+    options = [getattr(kernel, name) for name in ("name", *_OPTIONS)]
+    return fingerprint(code) + fingerprint(abridged(options))
 
 
 def _key(kernel: Any) -> str:
@@ -77,7 +78,7 @@ def _key(kernel: Any) -> str:
         return str(_host_key(kernel))
 
 
-def patch(patches: Patches) -> None:
-    key = functools.cached_property(_key)
-    key.__set_name__(LocalKernel, "_immutable_cache_key")
-    patches.set(LocalKernel, "_immutable_cache_key", key)
+_cached_key = functools.cached_property(_key)
+_cached_key.__set_name__(LocalKernel, "_immutable_cache_key")
+
+ATTRIBUTES = {(LocalKernel, "_immutable_cache_key"): _cached_key}

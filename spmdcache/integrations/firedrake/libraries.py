@@ -18,7 +18,6 @@ from pyop2.mpi import COMM_SELF
 from spmdcache.calls import collectives
 from spmdcache.errors import CompileError
 from spmdcache.integrations.firedrake.generators import generator
-from spmdcache.integrations.seams import Patches
 from spmdcache.keys import fingerprint
 from spmdcache.native import Recipe, build
 from spmdcache.native.inputs import find_program
@@ -93,5 +92,4 @@ def load(
         raise CompilationError(*error.args) from None
 
 
-def patch(patches: Patches) -> None:
-    patches.replace({compilation.load: load})
+FUNCTIONS = {compilation.load: load}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import firedrake
 from firedrake.petsc import PETSc
@@ -15,27 +15,33 @@ from firedrake.slate.slac import compiler
 from spmdcache.calls import Named
 from spmdcache.canonical.ufl import steady_order
 from spmdcache.integrations.firedrake.forms import settled
-from spmdcache.integrations.firedrake.generators import generator
+from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import SplitKernels
-from spmdcache.integrations.seams import Patches
 from spmdcache.keys import fingerprint
 
 _host_compile_expression = inspect.unwrap(compiler.compile_expression)
 
 # What a node may hold beside its operands or its form.
-_ATTRIBUTES = ("_indices", "decomposition", "diagonal", "scalar")
+_ATTRIBUTES = ("_indices", "decomposition", "diagonal")
 
 
-def _digest(expression: Any) -> str:
+class _Summary(NamedTuple):
+    digest: str
+    factors: list[Any]  # of scalar multiples, which may be `Constant`s
+
+
+def _summary(expression: Any) -> _Summary:
     """Remembered on the expression. Slate's own hash misses which data its tensors share."""
-    if "_spmdcache_digest" not in vars(expression):
+    if "_spmdcache_summary" not in vars(expression):
         # Made at first use, and numbered as they are made: so not on the generating rank alone.
         for coefficient in expression.coefficients():
             getattr(coefficient, "subfunctions", None)
         nodes: dict[Any, tuple[Any, ...]] = {}
         _describe(expression, expression, nodes)
-        expression._spmdcache_digest = fingerprint([*nodes.values()])
-    return str(expression._spmdcache_digest)
+        factors = [node.scalar for node in nodes if isinstance(node, slate.ScalarMul)]
+        expression._spmdcache_summary = _Summary(fingerprint([*nodes.values()]), factors)
+    summary: _Summary = expression._spmdcache_summary
+    return summary
 
 
 def _describe(node: Any, whole: Any, nodes: dict[Any, tuple[Any, ...]]) -> int:
@@ -54,8 +60,13 @@ def _describe(node: Any, whole: Any, nodes: dict[Any, tuple[Any, ...]]) -> int:
 
 
 def _key(comm: Any, expression: Any, parameters: dict[str, Any]) -> Named:
-    profiled = PETSc.Log.isActive()  # the kernel then logs events
-    return Named(expression=_digest(expression), parameters=parameters, profiled=profiled)
+    summary = _summary(expression)
+    return Named(
+        expression=summary.digest,
+        factors=repr([*map(complex, summary.factors)]),  # their values are written into the code
+        parameters=abridged(parameters),
+        profiled=PETSc.Log.isActive(),  # the kernel then logs events
+    )
 
 
 def _generate(comm: Any, expression: Any, parameters: dict[str, Any]) -> SplitKernels:
@@ -80,5 +91,4 @@ def compile_expression(
     return _slate_kernels(mesh.comm, slate_expr, parameters).restored
 
 
-def patch(patches: Patches) -> None:
-    patches.replace({compiler.compile_expression: compile_expression})
+FUNCTIONS = {compiler.compile_expression: compile_expression}

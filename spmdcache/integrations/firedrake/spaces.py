@@ -11,8 +11,6 @@ from typing import Any
 from firedrake.functionspacedata import get_shared_data
 from firedrake.functionspaceimpl import RestrictedFunctionSpace
 
-from spmdcache.integrations.seams import Patches
-
 _host_set_shared_data = RestrictedFunctionSpace.set_shared_data
 
 
@@ -35,5 +33,4 @@ def _set_shared_data(space: Any) -> None:
     nodes._spmdcache_checked = True
 
 
-def patch(patches: Patches) -> None:
-    patches.set(RestrictedFunctionSpace, "set_shared_data", _set_shared_data)
+ATTRIBUTES = {(RestrictedFunctionSpace, "set_shared_data"): _set_shared_data}

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import enum
 import functools
 import inspect
-import numbers
 from typing import Any
 
+import numpy as np
 from pyop2 import compilation, global_kernel
 from pyop2.parloop import generate_single_cell_wrapper as _host_single_cell_wrapper
 from pyop2.types import Subset
@@ -18,7 +17,6 @@ from spmdcache.canonical import canonicalize
 from spmdcache.errors import KeyMismatchError
 from spmdcache.integrations.firedrake.generators import generator
 from spmdcache.integrations.firedrake.kernels import key_with_code
-from spmdcache.integrations.seams import Patches
 from spmdcache.keys import fingerprint
 
 _host_generate_code = inspect.unwrap(global_kernel._generate_code_from_global_kernel)
@@ -29,14 +27,12 @@ _loaded: dict[int, tuple[str, Any]] = {}
 
 
 def _plain(value: Any) -> Any:
-    """PyOP2's key as plain data, the same for all values that compare equal."""
+    """PyOP2's key, with integers that compare equal written alike and classes by name."""
     if isinstance(value, tuple):
         return tuple(map(_plain, value))
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, numbers.Integral):
+    if isinstance(value, (int, np.integer, np.bool_)):
         return int(value)
-    return str(getattr(value, "numpy_dtype", value))
+    return value.__name__ if isinstance(value, type) else value
 
 
 @functools.cache
@@ -59,7 +55,8 @@ def _generate(comm: Any, kernel: Any, code_key: str) -> str:
     return _unprofiled(_host_generate_code(kernel, comm))
 
 
-_source = generator(_generate, "generate_wrapper", key=_key)
+# As generated: compiler errors and debuggers show the user's own names.
+_source = generator(_generate, "generate_wrapper", key=_key, respell=False)
 
 
 def generate_code(kernel: Any, comm: Any) -> Any:
@@ -110,7 +107,7 @@ def _generate_for_cell(comm: Any, iterset: Any, args: Any, *names: Any) -> str:
     return _unprofiled(_host_single_cell_wrapper(iterset, args, *names))
 
 
-_cell_source = generator(_generate_for_cell, "generate_cell_wrapper", key=_cell_key)
+_cell_source = generator(_generate_for_cell, "generate_cell_wrapper", key=_cell_key, respell=False)
 
 
 def generate_single_cell_wrapper(
@@ -123,11 +120,8 @@ def generate_single_cell_wrapper(
     return _cell_source(iterset.comm, iterset, args, forward_args, kernel_name, wrapper_name)
 
 
-def patch(patches: Patches) -> None:
-    patches.replace(
-        {
-            global_kernel._generate_code_from_global_kernel: generate_code,
-            _host_single_cell_wrapper: generate_single_cell_wrapper,
-            global_kernel.compile_global_kernel: compile_global_kernel,
-        }
-    )
+FUNCTIONS = {
+    global_kernel._generate_code_from_global_kernel: generate_code,
+    global_kernel.compile_global_kernel: compile_global_kernel,
+    _host_single_cell_wrapper: generate_single_cell_wrapper,
+}

@@ -9,6 +9,7 @@ import firedrake as fd
 import numpy as np
 import ufl
 from firedrake import dS, ds, dx, grad, inner, op2
+from firedrake.slate.slate import ScalarMul
 from support.jobs import report
 
 PROGRAMS = {}
@@ -24,8 +25,8 @@ def size(function):
         return vector.norm()
 
 
-def poisson(mesh, parameters, element=("CG", 1)):
-    V = fd.FunctionSpace(mesh, *element)
+def poisson(mesh, parameters, degree=1, variant=None):
+    V = fd.FunctionSpace(mesh, "CG", degree, variant=variant)
     u, v, solution = fd.TrialFunction(V), fd.TestFunction(V), fd.Function(V)
     a, b = fd.Constant(2.0), fd.Constant(3.0)
     fd.solve(
@@ -93,6 +94,26 @@ def slate_sharing():
     shared = fd.assemble(fd.Tensor(f * v * dx) + fd.Tensor(f * f * v * dx))
     apart = fd.assemble(fd.Tensor(f * v * dx) + fd.Tensor(g * g * v * dx))
     return size(apart) / size(shared)
+
+
+@program
+def slate_multiples():
+    """Slate writes even a `Constant` factor into the kernel."""
+    T = fd.Tensor(fd.TestFunction(fd.FunctionSpace(square(), "DG", 0)) * dx)
+    thrice, twice = (fd.assemble(ScalarMul(fd.Constant(factor), T)) for factor in (3, 2))
+    return size(thrice) / size(twice)
+
+
+@program
+def fast_diagonalization():
+    """Its kernels take PETSc objects, whose loopy type has no `repr`."""
+    parameters = {
+        "mat_type": "matfree",
+        "pc_type": "python",
+        "pc_python_type": "firedrake.FDMPC",
+        "fdm_pc_type": "jacobi",
+    }
+    return poisson(fd.UnitSquareMesh(2, 2, quadrilateral=True), parameters, degree=2, variant="fdm")
 
 
 @program

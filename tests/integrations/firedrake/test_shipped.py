@@ -27,7 +27,8 @@ SAMPLE = {
         "regression/test_interpolate_cross_mesh.py::test_voting_algorithm_edgecases[nprocs=2]",
     ],
 }
-if EVERY := os.environ.get("FIREDRAKE_SHIPPED_TESTS") == "all":
+EVERY = os.environ.get("FIREDRAKE_SHIPPED_TESTS") == "all"
+if EVERY:
     SAMPLE = {ranks: [""] for ranks in (1, 2, 3, 4)}
 
 PYTEST = """
