@@ -213,10 +213,14 @@ def test_metadata_changed_after_the_form_was_keyed_changes_the_key(value):
     assert fingerprint(form) == fingerprint(Problem().v * dx(metadata={"rule": np.zeros(3)}))
 
 
-def test_forms_that_share_a_cache_keep_their_own_keys():
-    one, other = build("f*v*dx"), build("f*v*ds")
+@pytest.mark.parametrize(
+    "measure", ["dx", "ds", "dx(1)", "dx(degree=2)", "dx(other)", "dx(mesh) + ds(mesh)"]
+)
+def test_forms_that_share_a_cache_and_an_integrand_keep_their_own_keys(measure):
+    one, other, apart = build(f"(f*dx, f*({measure}), f*({measure}))")
     other._cache = one._cache  # as Firedrake's assemble does
-    assert fingerprint(one) != fingerprint(other)
+    fingerprint(one)
+    assert fingerprint(other) == fingerprint(apart)
 
 
 def test_a_keyed_expression_is_freed_and_its_address_brings_no_stale_key():

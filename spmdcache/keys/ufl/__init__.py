@@ -23,7 +23,7 @@ class _Summary:
     ) -> None:
         self.digest = digest
         self.ages = ages
-        self.owner: object = None
+        self.owner: Any = None
         self._metadata = metadata
         self._copies = [dict(options) for options in metadata]
         values = (value for options in metadata for value in options.values())
@@ -68,13 +68,28 @@ def _summary(obj: Any) -> _Summary | None:
     if summary is None and is_a(obj, "ufl.form", "Form"):
         # A form takes no weak reference. Firedrake lets forms share one `_cache`.
         summary = obj._cache.get(_SLOT)
-        if summary is not None and summary.owner is not obj._integrals:
+        if summary is not None and not _same_integrals(summary.owner, obj._integrals):
             summary = None
     if summary is None or not summary.is_current():
         summary = _summarize(obj)
         if summary is not None:
             _remember(obj, summary)
     return summary
+
+
+def _same_integrals(these: Any, those: Any) -> bool:
+    """Firedrake wraps the same integrands in new integrals at each assembly."""
+    return these is those or (len(these) == len(those) and all(map(_same_integral, these, those)))
+
+
+def _same_integral(a: Any, b: Any) -> bool:
+    return bool(
+        a.integrand() is b.integrand()
+        and a.ufl_domain() is b.ufl_domain()
+        and (a.metadata() is b.metadata() or not (a.metadata() or b.metadata()))
+        and (a.integral_type(), a.subdomain_id()) == (b.integral_type(), b.subdomain_id())
+        and a.extra_domain_integral_type_map() == b.extra_domain_integral_type_map()
+    )
 
 
 def _summarize(obj: Any) -> _Summary | None:
