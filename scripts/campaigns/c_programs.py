@@ -55,7 +55,8 @@ class _Generator:
     def __init__(self, rng):
         self.rng = rng
         self.scope = [
-            *(Variable("array"), Variable("pointer", True), Variable("pointer", True)),
+            Variable("array", shared=rng.random() < 0.3),
+            *(Variable("pointer", True), Variable("pointer", True)),
             *(Variable("counter"), Variable("real"), Variable("real")),
         ]
 
@@ -64,9 +65,11 @@ class _Generator:
         head = (
             "void f(double *restrict {}, double *{}, double *{}, int {}, double {}, double {}) {}"
         )
-        return Code(
-            head, (*parameters, self.block(self.rng.choice([2, 2, 3, 3, 3, 4, 7]), 0, False))
-        )
+        body = self.block(self.rng.choice([2, 2, 3, 3, 3, 4, 7]), 0, False)
+        if any("goto" in getattr(code, "text", "") for code in _walk(body)):
+            last = self.assign(self.element(parameters[1]), "=", parameters[4])
+            body += [Code("done:;", barrier=True), last]
+        return Code(head, (*parameters, body))
 
     def pick(self, *kinds):
         found = [variable for variable in self.scope if variable.kind in kinds]
@@ -131,6 +134,10 @@ class _Generator:
             return Code(text, (*parts, body), declares=counter)
         if choice < 0.55:
             return Code("{}", (self.block(length, depth, in_loop),))
+        if choice < 0.62:
+            cases = [self.block(1, depth, in_loop) for _ in range(2)]
+            text = "switch ({}) {{ case 0: {} case 1: {} }}"
+            return Code(text, (self.pick("counter", "integer"), *cases), barrier=True)
         parts = (self.condition(), self.block(length, depth, in_loop))
         if choice < 0.8:
             return Code("if ({}) {}", parts)
@@ -146,8 +153,14 @@ class _Generator:
         if choice <= 1 and integers:
             return self.assign(rng.choice(integers), "=", self.integer())
         if choice <= 2:
-            jump = rng.choice(["break", "continue"]) if in_loop else "return"
+            jump = (
+                rng.choice(["break", "continue"])
+                if in_loop
+                else rng.choice(["return", "goto done"])
+            )
             return Code(f"if ({{}}) {jump};", (self.condition(),), barrier=True)
+        if choice == 5:
+            return self.assign(self.pick("pointer"), "=", rng.choice(self.scope[1:3]))
         if choice == 3:
             return Code("BUMP(total);", barrier=True)
         return Code("{} = tick({}) * tick(2.0);", (self.pick("real"), self.real(1)), barrier=True)

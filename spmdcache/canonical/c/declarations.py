@@ -13,8 +13,7 @@ from spmdcache.canonical.c.macros import Role
 from spmdcache.canonical.c.scope import Scope
 from spmdcache.canonical.c.tokens import WORD, NotUnderstood, is_word, join, lay_out, split
 from spmdcache.canonical.c.tree import (
-    FLOATING,
-    INTEGER,
+    ARITHMETIC,
     UNKNOWN,
     Block,
     Frozen,
@@ -28,6 +27,7 @@ from spmdcache.canonical.c.tree import (
 )
 
 _TAGS = {c_ast.Struct: "struct", c_ast.Union: "union", c_ast.Enum: "enum"}
+_NUMBERS = vocabulary.NUMBER_KEYWORDS | vocabulary.NUMBER_TYPES | {"complex"}
 _NEVER_VOLATILE = vocabulary.HARMLESS | vocabulary.ATTRIBUTES
 
 
@@ -76,6 +76,8 @@ class Declarations:
         parts = [declarator.specifiers, *declarator.around(symbol)]
         if ast.init is not None:
             parts += (" = ", self.expressions.argument(ast.init))
+        elif place in ("local", "counter"):
+            self._scope.unset.add(symbol)
         return parts
 
     def parameters(self, ast: c_ast.FuncDecl) -> Node:
@@ -106,7 +108,7 @@ class Declarations:
         earlier = scope.lookup(ast.name) if place == "file" else None
         symbol = scope.declare(ast.name, ctype, place)
         if earlier is None:
-            symbol.constant = "const" in ast.quals and ctype.lstrip("A") in (INTEGER, FLOATING)
+            symbol.constant = "const" in ast.quals and ctype.lstrip("A") == ARITHMETIC
             symbol.constant &= "const" not in scope.macros.roles
         symbol.exposed |= ctype[0] == UNKNOWN
         if ctype[-1] == "v" and place in ("local", "counter"):
@@ -232,7 +234,7 @@ class Declarations:
     def _base(self, ast: c_ast.Node) -> tuple[str, str]:
         """The text and the type of `unsigned int`, `real` or `struct s`."""
         if type(ast) in _TAGS:
-            return self._tagged(ast), INTEGER if isinstance(ast, c_ast.Enum) else self._opaque
+            return self._tagged(ast), ARITHMETIC if isinstance(ast, c_ast.Enum) else self._opaque
         if not isinstance(ast, c_ast.IdentifierType):
             raise Frozen
         for word in ast.names:
@@ -247,12 +249,8 @@ class Declarations:
         scope, first = self._scope, words[0]
         if first in scope.typedefs:
             return self._opaque if scope.typedefs[first] == UNKNOWN else scope.typedefs[first]
-        if first in scope.macros.roles:
-            return INTEGER  # real or not, but taken for real only to call a division safe
-        if first in vocabulary.FLOAT_TYPES or not vocabulary.FLOAT_KEYWORDS.isdisjoint(words):
-            return FLOATING
-        if first in vocabulary.INTEGER_TYPES or first in vocabulary.INTEGER_KEYWORDS:
-            return INTEGER
+        if first in scope.macros.roles or first in _NUMBERS:
+            return ARITHMETIC
         return UNKNOWN if first == "void" else None
 
     def _tagged(self, ast: c_ast.Node) -> str:
@@ -287,7 +285,7 @@ class Declarations:
             for member in members.enumerators:
                 if member.name == VERBATIM:
                     raise NotUnderstood("an enumerator from a macro")
-                symbol = scope.declare(member.name, INTEGER, "file")
+                symbol = scope.declare(member.name, ARITHMETIC, "file")
                 symbol.pinned = symbol.constant = True
                 scope.use_name(member.name, declares=True)
             return

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from spmdcache.canonical.c.tree import Effects, Literal, Node, Place, Statement, Symbol
+from spmdcache.canonical.c.tree import ARITHMETIC, Effects, Literal, Node, Place, Statement, Symbol
 
 _SHARED = object()
 #: Groups: objects that are known to be distinct from each other, and additions to a total.
@@ -103,7 +103,7 @@ def _cell(indices: tuple[Node, ...]) -> tuple[Hashable, tuple[int, ...]]:
 
 def _polynomial(node: Node, depth: int) -> Polynomial | None:
     """An index as coefficients by products of variables."""
-    if node.type != "i" or depth == 0:
+    if node.type != ARITHMETIC or depth == 0:
         return None
     if isinstance(node, Symbol):
         return {(node.serial,): 1}

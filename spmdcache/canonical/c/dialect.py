@@ -35,6 +35,7 @@ _FIXED = {
 _LITERAL = "FLOAT_CONST"  # the parser treats all constants alike, and keeps their text
 _SPECIAL = vocabulary.ATTRIBUTES | vocabulary.LITERAL_MACROS | {"_Pragma", "complex"}
 _STARTS_STATEMENT = ("SEMI", "LBRACE", "RBRACE", "PPPRAGMASTR")
+_BEFORE_PRAGMA = (*_STARTS_STATEMENT, "RPAREN", "ELSE", "DO", "COLON")
 
 
 @dataclass(slots=True)
@@ -100,11 +101,7 @@ class Translator:
         if text in _SPECIAL:
             return self._special(item, index)
         if text[0] == "#":
-            if text.startswith("#pragma") and self._can_hold_pragma(item):
-                item.plain += [Token("PPPRAGMA", "", index), Token("PPPRAGMASTR", text, index)]
-            else:
-                item.frozen = True
-            return index + 1
+            return self._directives(item, index)
         if text[-1] in "\"'":
             end = index + 1
             while self._text(end).endswith('"') and self._text(end)[0] != "#":
@@ -116,11 +113,18 @@ class Translator:
         self._types[text] = "ID" if is_word(text) else _LITERAL
         return index
 
-    def _can_hold_pragma(self, item: Item) -> bool:
-        return bool(item.plain) and item.plain[-1].type in (
-            *_STARTS_STATEMENT,
-            *("RPAREN", "ELSE", "DO", "COLON"),
-        )
+    def _directives(self, item: Item, start: int) -> int:
+        """Pragmas go with their statement, and so does an `#if` that holds nothing else."""
+        end = start
+        while self._text(end).startswith("#"):
+            end += 1
+        lines = self._texts[start:end]
+        if item.plain and item.plain[-1].type in _BEFORE_PRAGMA and _are_pragmas(lines):
+            for index, line in enumerate(lines, start):
+                item.plain += [Token("PPPRAGMA", "", index), Token("PPPRAGMASTR", line, index)]
+        else:
+            item.frozen = True
+        return end
 
     def _special(self, item: Item, index: int) -> int:
         text, end = self._texts[index], self.end_of_use(index)
@@ -196,3 +200,12 @@ class Translator:
         self.statements.add(index)
         item.plain.append(Token("SEMI", ";", index))
         return end + has_semicolon
+
+
+def _are_pragmas(lines: list[str]) -> bool:
+    depth = 0
+    for line in lines:
+        if not line.startswith(("#pragma", "#if", *(("#el", "#endif") if depth else ()))):
+            return False
+        depth += line.startswith("#if") - line.startswith("#endif")
+    return depth == 0

@@ -9,10 +9,9 @@ from pycparser import c_ast
 from spmdcache.canonical.c import tree, vocabulary
 from spmdcache.canonical.c.dialect import VERBATIM
 from spmdcache.canonical.c.macros import Role
-from spmdcache.canonical.c.operators import Operators, is_positive
+from spmdcache.canonical.c.operators import Operators, is_safe_divisor
 from spmdcache.canonical.c.scope import Scope
 from spmdcache.canonical.c.tokens import (
-    FLOAT,
     NUMBER,
     NotUnderstood,
     compact_table,
@@ -22,8 +21,6 @@ from spmdcache.canonical.c.tokens import (
 from spmdcache.canonical.c.tree import (
     ARITHMETIC,
     ASSIGNMENT,
-    FLOATING,
-    INTEGER,
     POSTFIX,
     UNARY,
     UNKNOWN,
@@ -77,10 +74,7 @@ class Expressions:
     def literal(self, text: str) -> Literal:
         if text not in self._literals:
             digits = text.lstrip("-+")
-            if NUMBER.fullmatch(digits):
-                ctype = FLOATING if FLOAT.match(digits) else INTEGER
-            else:
-                ctype = INTEGER if text[-1] in "')" else UNKNOWN
+            ctype = ARITHMETIC if NUMBER.fullmatch(digits) or text[-1] in "')" else UNKNOWN
             form = (spread_table(text) if is_table(text) else text,)
             self._literals[text] = Literal(form, (), ctype, POSTFIX if digits == text else UNARY)
         return self._literals[text]
@@ -112,14 +106,15 @@ class Expressions:
         if symbol := scope.lookup(name):
             if symbol.type[-1] == "v":
                 scope.barrier()
+            scope.hazards += symbol in scope.unset
             return symbol, Place(symbol)
         if name == VERBATIM:
             return scope.macro_use(ast.coord.line), None
         role = scope.macros.roles.get(name)
         scope.use_name(name)
-        if role is Role.CONSTANT or (role is None and name in vocabulary.CONSTANTS):
-            # A constant may be negative or an integer; neither matters to an operand.
-            return Node((name,), (), INTEGER), None
+        is_known = name in vocabulary.CONSTANTS and not (name == "I" and scope.macros.foreign)
+        if role is Role.CONSTANT or (role is None and is_known):
+            return Node((name,), (), ARITHMETIC), None
         if name == "NULL":
             return Node((name,), (), "P?"), None
         return self._unknown(ast), None
@@ -157,7 +152,7 @@ class Expressions:
         ctype = self._scope.fields.get(ast.field.name, "?v")
         if ctype[-1] == "v":
             self._scope.barrier()
-        ctype = ctype if ctype in ARITHMETIC else UNKNOWN
+        ctype = ctype if ctype == ARITHMETIC else UNKNOWN
         return Node(("", ast.type + ast.field.name), (enclose(base, POSTFIX),), ctype), place
 
     def _load(self, node: Node, place: Place | None) -> Node:
@@ -223,13 +218,13 @@ class Expressions:
             node = self.value(ast.expr)
             if op in "+-" and isinstance(node, Literal) and NUMBER.fullmatch(node.form[0]):
                 return self.literal(op + node.form[0])
-            ctype = INTEGER if op == "!" and node.type != UNKNOWN else node.type
+            ctype = ARITHMETIC if op == "!" and node.type != UNKNOWN else node.type
         return Node((op, ""), (enclose(node, POSTFIX),), ctype, UNARY)
 
     def _size(self, op: str, operand: c_ast.Node) -> Node:
         is_type = isinstance(operand, c_ast.Typename)
         node = self._type_name(operand) if is_type else self.value(operand)
-        return Node((op + "(", ")"), (node,), INTEGER, UNARY)
+        return Node((op + "(", ")"), (node,), ARITHMETIC, UNARY)
 
     def _cast(self, ast: c_ast.Cast) -> Node:
         name = self._type_name(ast.to_type)
@@ -245,8 +240,7 @@ class Expressions:
         condition = enclose(self.value(ast.cond), tree.OR)
         then = enclose(self.value(ast.iftrue), tree.OR)
         otherwise = enclose(self.value(ast.iffalse), tree.CONDITIONAL)
-        types = {then.type, otherwise.type}
-        ctype = min(types) if types.issubset(ARITHMETIC) else UNKNOWN
+        ctype = ARITHMETIC if _are_numbers([then, otherwise]) else UNKNOWN
         return Node(("", " ? ", " : ", ""), (condition, then, otherwise), ctype, tree.CONDITIONAL)
 
     def _comma(self, ast: c_ast.ExprList) -> Node:
@@ -261,8 +255,7 @@ class Expressions:
         symbol = scope.lookup(name)
         if symbol is None and self._is_pure(name, arguments):
             scope.use_name(name)
-            # Real or not: taking it for an integer only makes a division by it a hazard.
-            function, ctype = Node((name,)), INTEGER if _are_numbers(arguments) else UNKNOWN
+            function, ctype = Node((name,)), ARITHMETIC if _are_numbers(arguments) else UNKNOWN
         else:
             function = self.value(ast.name)
             ctype = function.type[1:] if function.type[0] == "F" else UNKNOWN
@@ -281,8 +274,9 @@ class Expressions:
             scope.hazards += 1
             return roles[name] is Role.FUNCTION and _are_numbers(arguments)
         if name in vocabulary.LOOPY_DIVISIONS and vocabulary.LOOPY_MACRO in roles:
-            scope.hazards += not (arguments and is_positive(arguments[-1]))
+            scope.hazards += not (arguments and is_safe_divisor(arguments[-1]))
             return True
+        scope.hazards += not name.startswith("fabs")  # `x > 0 && log(x) < 1` may run under traps
         return name in vocabulary.PURE_FUNCTIONS and not self._watches_errno
 
     def _initializer_list(self, ast: c_ast.InitList) -> Node:
@@ -307,7 +301,7 @@ class Expressions:
 
 
 def _are_numbers(nodes: list[Node]) -> bool:
-    return all(node.type in ARITHMETIC for node in nodes)
+    return all(node.type == ARITHMETIC for node in nodes)
 
 
 def _may_be_cast(texts: list[str], index: int) -> bool:

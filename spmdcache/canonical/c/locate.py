@@ -105,12 +105,11 @@ def _signatures(program: Program, operands_commute: bool) -> Iterator[tuple[int,
             continue
         nodes = list(_outside_blocks(statement))
         new = dict.fromkeys(n for n in nodes if isinstance(n, Symbol) and n not in values)
-        parameters = [symbol for symbol in new if symbol.place == "parameter"]
-        values.update((symbol, position) for position, symbol in enumerate(parameters))
+        values.update((symbol, symbol.position) for symbol in new if symbol.position)
         signature = _signature(nodes, values, operands_commute)
         changed = [p.symbol for p, write in statement.accesses if write and not p.indices]
         for position, symbol in enumerate(dict.fromkeys([*new, *changed])):
-            if symbol is not None and not (symbol in new and symbol.place == "parameter"):
+            if symbol is not None and not (symbol in new and symbol.position):
                 values[symbol] = hash((signature, position * (symbol in new)))
         yield signature, statement.at
 

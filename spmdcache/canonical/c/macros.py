@@ -16,7 +16,11 @@ _DIRECTIVE = re.compile(
 )
 _DEFINE = re.compile(r"#define (\w+)(?:\(([^)]*)\))?(.*)")
 _INCLUDE = re.compile(r'#include ?(?:<(.*)>|"(.*)")')
-_ARITHMETIC = frozenset(split("( ) + - * / % < > <= >= == != && || ! ~ & | ^ << >> ? : ,"))
+_OPERATORS = frozenset(split("( ) + - * / % < > <= >= == != && || ! ~ & | ^ << >> ? : ,"))
+_ARITHMETIC_TYPES = vocabulary.NUMBER_KEYWORDS | vocabulary.NUMBER_TYPES | {"complex"}
+_TAGS = vocabulary.TAG_KEYWORDS
+#: After these a word is not a variable.
+_SPELLS = _TAGS | {"##", ".", "->", "goto", "offsetof"}
 
 
 class Role(enum.Enum):
@@ -146,9 +150,24 @@ class Macros:
                 pending += new
         return found
 
-    def reads_spelling(self, reach: set[str]) -> bool:
-        """Whether a macro may use an argument as other than a variable: a field, a label."""
-        return not reach.isdisjoint(("##", ".", "->", "goto", "offsetof", *vocabulary.TAG_KEYWORDS))
+    def spelled_words(self, use: list[str]) -> list[str]:
+        """The words in a macro's use that may be other than variables: fields, labels, parts."""
+        name, arguments = use[0], _arguments(use[1:])
+        others = {word for word in (*use[1:], *self.reach(name)) if word in self._definitions}
+        if not _SPELLS.isdisjoint(set(use).union(*map(self.reach, others))):
+            return use
+        words = []
+        for definition in self._definitions[name]:
+            body, parameters = ["", *definition.body, ""], definition.parameters or ()
+            spells_all = "offsetof" in body or ("{" in body and not _TAGS.isdisjoint(body))
+            for before, token, after in zip(body, body[1:], body[2:], strict=False):
+                if token in parameters and (
+                    spells_all or before in _SPELLS or after in ("##", ":")
+                ):
+                    if len(parameters) != len(arguments) + 1 or token == "__VA_ARGS__":
+                        return use
+                    words += arguments[parameters.index(token)]
+        return words
 
     def note_arguments(self, texts: Iterable[str]) -> None:
         """Tokens given to a macro that may paste them into new names."""
@@ -165,15 +184,6 @@ class Macros:
         return ends[-1] == len(name)
 
 
-_ARITHMETIC_TYPES = (
-    vocabulary.INTEGER_KEYWORDS
-    | vocabulary.FLOAT_KEYWORDS
-    | vocabulary.INTEGER_TYPES
-    | vocabulary.FLOAT_TYPES
-    | {"complex"}
-)
-
-
 def _balanced(body: list[str]) -> bool:
     depth = 0
     for token in body:
@@ -181,6 +191,19 @@ def _balanced(body: list[str]) -> bool:
         if depth < 0:
             return False
     return depth == 0
+
+
+def _arguments(tokens: list[str]) -> list[list[str]]:
+    """`( a , f ( b , c ) )` as the preprocessor splits it."""
+    arguments: list[list[str]] = [[]]
+    depth = 0
+    for token in tokens:
+        depth += (token == "(") - (token == ")")
+        if token == "," and depth == 1:
+            arguments.append([])
+        else:
+            arguments[-1].append(token)
+    return arguments
 
 
 def _groups(body: list[str]) -> int | None:
@@ -200,9 +223,9 @@ def _only_computes(body: list[str], parameters: tuple[str, ...]) -> bool:
         if token in parameters:
             fine = (before, after) == ("(", ")") and token != "__VA_ARGS__"
         elif token in ("*", "&"):
-            fine = before == ")" or before not in _ARITHMETIC
+            fine = before == ")" or before not in _OPERATORS
         else:
-            known = token in _ARITHMETIC or is_word(token) or NUMBER.fullmatch(token)
+            known = token in _OPERATORS or is_word(token) or NUMBER.fullmatch(token)
             fine = bool(known) and (before, token) != (")", "(")
         if not fine:
             return False

@@ -11,8 +11,6 @@ from spmdcache.canonical.c import tree
 from spmdcache.canonical.c.scope import Scope
 from spmdcache.canonical.c.tree import (
     ARITHMETIC,
-    FLOATING,
-    INTEGER,
     UNKNOWN,
     Commutative,
     Literal,
@@ -59,11 +57,9 @@ class Operators:
     def _combine(self, op: str, left: Node, right: Node, *, free: bool) -> Node:
         precedence = _PRECEDENCE[op]
         ctype = _result_type(precedence, left.type, right.type)
-        if precedence == tree.SHIFT or (
-            op in "/%" and ctype != FLOATING and not is_positive(right)
-        ):
+        if precedence == tree.SHIFT or (op in "/%" and not is_safe_divisor(right)):
             self._scope.hazards += 1
-        if free and left.type in ARITHMETIC and right.type in ARITHMETIC:
+        if free and left.type == right.type == ARITHMETIC:
             if self._scope.rules.reassociate and op in ("+", "-", "*"):
                 return _regrouped(op, left, right, ctype)
             if op in _COMMUTES:
@@ -92,26 +88,26 @@ class Operators:
         for safe, group in itertools.groupby(conditions, key=lambda condition: condition[0]):
             nodes = [node for _, node in group]
             if safe and len(nodes) > 1:
-                parts.append(_commutative(op, nodes, INTEGER))
+                parts.append(_commutative(op, nodes, ARITHMETIC))
             else:
                 parts += [_operand(node, precedence, first=True) for node in nodes]
         result = listed("", parts, "", f" {op} ")
-        result.type, result.precedence = INTEGER, precedence
+        result.type, result.precedence = ARITHMETIC, precedence
         return result
 
 
 def _result_type(precedence: int, left: str, right: str) -> str:
     if precedence in (tree.EQUALITY, tree.RELATION):
-        return UNKNOWN if UNKNOWN in (left, right) else INTEGER
-    if left in ARITHMETIC and right in ARITHMETIC:
-        return FLOATING if FLOATING in (left, right) else INTEGER
+        return UNKNOWN if UNKNOWN in (left, right) else ARITHMETIC
+    if left == right == ARITHMETIC:
+        return ARITHMETIC
     for pointer, offset in ((left, right), (right, left)):
-        if pointer[0] in "PRA" and offset == INTEGER:
+        if pointer[0] in "PRA" and offset == ARITHMETIC:
             return "P" + pointer[1:]
     return UNKNOWN
 
 
-def is_positive(node: Node) -> bool:
+def is_safe_divisor(node: Node) -> bool:
     return isinstance(node, Literal) and node.form[0][0] in "123456789"
 
 

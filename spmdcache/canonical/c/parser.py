@@ -41,8 +41,7 @@ def parse_tokens(tokens: Tokens) -> File:
     macros = Macros(tokens.texts)
     translator = Translator(tokens, macros)
     items = list(_items(tokens, macros, translator))
-    known = vocabulary.INTEGER_TYPES | vocabulary.FLOAT_TYPES
-    known |= {name for name, role in macros.roles.items() if role is Role.TYPE}
+    known = vocabulary.NUMBER_TYPES | {n for n, role in macros.roles.items() if role is Role.TYPE}
     _read(items, find_types([item.plain for item in items], known))
     functions = [n for item in items for n in item.nodes if isinstance(n, c_ast.FuncDef)]
     if not functions or not all(map(_is_modern, functions)):

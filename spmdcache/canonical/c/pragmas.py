@@ -24,6 +24,9 @@ _KEYWORDS_UNTIL = {
 def read_pragma(text: str, scope: Scope) -> Node:
     """Where we cannot tell a variable from a keyword, a variable of that name keeps it."""
     scope.barrier()
+    if not text.startswith("#pragma"):  # a condition around pragmas
+        scope.reserved.update(WORD.findall(text))
+        return sequence(text, "\n")
     pieces = _PIECE.findall(text)
     is_openmp = text.startswith("#pragma omp ")
     variables, keywords = _openmp_words(pieces) if is_openmp else (set(), {1, 3})
@@ -34,6 +37,9 @@ def read_pragma(text: str, scope: Scope) -> Node:
             scope.access(Place(symbol), write=False)
         elif index not in keywords:
             scope.pin_words(WORD.findall(piece))
+        is_keyword = index <= 3 or (index in keywords and piece.islower())
+        if is_word(piece) and not is_keyword and not scope.lookup(piece):
+            scope.use_unknown(piece)
         scope.anchored |= piece in scope.macros.roles
         parts.append(symbol or piece)
     return sequence(*parts, "\n")

@@ -31,7 +31,7 @@ def rank(root: Block, *, operands: bool) -> bool:
 
 def _label(node: Node) -> tuple[int, tuple[str, ...], int]:
     if isinstance(node, Symbol):
-        return 0, (node.name if node.pinned else "",), node.place != "parameter"
+        return 0, (node.name if node.pinned else "",), node.position
     return 1, node.form, node.level if isinstance(node, Statement) else 0
 
 

@@ -45,6 +45,9 @@ class Scope:
         self.fields: dict[str, str] = {}
         self._visible: dict[str, list[Symbol]] = {}
         self._open: list[tuple[Block, dict[str, Symbol]]] = [(self.root, {})]
+        #: Locals that may have no value yet, and for each open block those that it gave one.
+        self.unset: set[Symbol] = set()
+        self._given: list[list[Symbol]] = [[]]
         self._serials = itertools.count()
 
     @property
@@ -54,9 +57,11 @@ class Scope:
     @contextlib.contextmanager
     def inside(self, block: Block) -> Iterator[None]:
         self._open.append((block, {}))
+        self._given.append([])
         try:
             yield
         finally:
+            self.unset.update(self._given.pop())
             for name in self._open.pop()[1]:
                 self._visible[name].pop()
 
@@ -78,8 +83,15 @@ class Scope:
         symbol = declared[name] = Symbol(name, ctype, place, next(self._serials))
         self._visible.setdefault(name, []).append(symbol)
         block.symbols.append(symbol)
+        symbol.position = len(block.symbols) if place == "parameter" else 0
         symbol.pinned = name in self.kept
         return symbol
+
+    def give_value(self, symbol: Symbol) -> None:
+        """A variable has a value from here to the end of the block."""
+        if symbol in self.unset:
+            self.unset.remove(symbol)
+            self._given[-1].append(symbol)
 
     def use_name(self, name: str, *, declares: bool = False) -> None:
         """A word that is printed as it is: a type, a tag, or something from a header."""
@@ -125,12 +137,13 @@ class Scope:
     def macro_use(self, start: int) -> Node:
         """A macro with its arguments as they are written, but for the names of variables."""
         texts = self.file.tokens.texts[start : self.file.verbatim[start]]
+        if texts[0] not in self.macros.roles:
+            raise NotUnderstood("an attribute in an expression")
         words = {text for text in texts if is_word(text)} - vocabulary.KEYWORDS
         reach = set().union(*map(self.macros.reach, words))
         self.barrier()
         self.anchored = True
-        if self.macros.reads_spelling(reach | set(texts)):
-            self.pin_words(texts)
+        self.pin_words(self.macros.spelled_words(texts))
         if "##" in reach:
             pasted = [n for n, found in self._visible.items() if found and self.macros.may_paste(n)]
             reach.update(pasted)

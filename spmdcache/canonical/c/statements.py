@@ -16,6 +16,7 @@ from spmdcache.canonical.c.tree import (
     Frozen,
     Node,
     Statement,
+    Symbol,
     enclose,
     sequence,
 )
@@ -105,7 +106,10 @@ class Statements:
             return [self._value(ast), "\n"]
         if _may_declare(self._scope, _position(ast)):
             raise Frozen
-        return [self._value(ast), ";\n"]
+        node = self._value(ast)
+        if type(ast) is c_ast.Assignment and isinstance(node.kids[0], Symbol):
+            self._scope.give_value(node.kids[0])
+        return [node, ";\n"]
 
     def _declaration(self, ast: c_ast.Node) -> Parts:
         specifiers, *rest = self._declarations.declare(ast, "local")

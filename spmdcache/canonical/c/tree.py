@@ -1,8 +1,8 @@
 """The program as we rearrange it: text with holes, and what each statement touches.
 
 A type is a string, read from the name outwards: `P` pointer, `R` restrict pointer, `A` array,
-`F` function, then `i` integer, `f` real or complex, `?` anything else, and a last `v` if any
-part may be volatile. So `double *restrict a[3]` is `ARf`.
+`F` function, then `n` for a number or `?` for anything else, and a last `v` if any part may be
+volatile. So `double *restrict a[3]` is `ARn`.
 """
 
 from __future__ import annotations
@@ -11,8 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-INTEGER, FLOATING, UNKNOWN = "i", "f", "?"
-ARITHMETIC = (INTEGER, FLOATING)
+ARITHMETIC, UNKNOWN = "n", "?"
 
 COMMA, ASSIGNMENT, CONDITIONAL, OR, AND, BIT_OR, BIT_XOR, BIT_AND = range(8)
 EQUALITY, RELATION, SHIFT, SUM, PRODUCT, UNARY, POSTFIX = range(8, 15)
@@ -59,6 +58,7 @@ class Symbol(Node):
 
     __slots__ = (
         *("constant", "exposed", "leaked", "name", "pinned", "place", "pure", "reassigned"),
+        "position",
         "serial",
     )
 
@@ -68,6 +68,8 @@ class Symbol(Node):
         #: Where it is declared: "file", "parameter", "local" or "counter" (of a loop).
         self.place = place
         self.serial = serial
+        #: For a parameter, which it is, from 1.
+        self.position = 0
         #: It keeps its name.
         self.pinned = False
         #: A pointer may reach it.

@@ -17,6 +17,7 @@ _TYPES = frozenset(word.upper() for word in vocabulary.TYPE_KEYWORDS) | _TAGS
 _WORDS = frozenset(word.upper() for word in vocabulary.SPECIFIERS) | {"ID"}
 _BEFORE_STATEMENT = ("SEMI", "LBRACE", "RBRACE", "PPPRAGMASTR")
 _TAKE_PARENTHESES = ("ID", "IF", "WHILE", "SWITCH", "SIZEOF", "RBRACKET")
+_ONLY_AFTER_CAST = ("ID", "FLOAT_CONST", "LBRACE", "SIZEOF", "NOT", "LNOT")
 _EDGE = Token("SEMI", ";", 0)
 
 
@@ -90,7 +91,7 @@ def _is_lone_type(tokens: list[Token], index: int, *, in_head: bool) -> bool:
     before, after = tokens[index - 1].type, tokens[index + 1].type
     if after == "RPAREN":
         is_cast = before == "LPAREN" and tokens[index - 2].type not in _TAKE_PARENTHESES
-        return is_cast and tokens[index + 2].type in ("ID", "FLOAT_CONST", "LBRACE", "SIZEOF")
+        return is_cast and tokens[index + 2].type in _ONLY_AFTER_CAST
     if after != "TIMES":
         return False
     end = index + 1

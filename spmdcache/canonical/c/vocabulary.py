@@ -8,9 +8,8 @@ def _words(text: str) -> frozenset[str]:
 
 
 RESTRICT = _words("restrict __restrict __restrict__")
-INTEGER_KEYWORDS = _words("char short int long signed unsigned _Bool __int128")
-FLOAT_KEYWORDS = _words("float double _Complex")
-TYPE_KEYWORDS = INTEGER_KEYWORDS | FLOAT_KEYWORDS | {"void"}
+NUMBER_KEYWORDS = _words("char short int long signed unsigned _Bool __int128 float double _Complex")
+TYPE_KEYWORDS = NUMBER_KEYWORDS | {"void"}
 TAG_KEYWORDS = _words("struct union enum")
 ATTRIBUTES = _words("__attribute__ __attribute __declspec _Alignas alignas")
 VOLATILE = _words("volatile __volatile__ _Atomic")
@@ -24,16 +23,16 @@ KEYWORDS = SPECIFIERS | _words(
     _Alignof _Generic offsetof"""
 )
 
-INTEGER_TYPES = _words(
+NUMBER_TYPES = _words(
     """bool size_t ssize_t ptrdiff_t intptr_t uintptr_t intmax_t uintmax_t
-    PetscInt PetscInt32 PetscInt64 PetscBLASInt PetscMPIInt PetscBool PetscErrorCode"""
+    PetscInt PetscInt32 PetscInt64 PetscBLASInt PetscMPIInt PetscBool PetscErrorCode
+    float_t double_t _Float16 __float128 PetscScalar PetscReal PetscComplex"""
 ) | {
     f"{sign}int{speed}{bits}_t"
     for sign in ("", "u")
     for speed in ("", "_fast", "_least")
     for bits in (8, 16, 32, 64)
 }
-FLOAT_TYPES = _words("float_t double_t _Float16 __float128 PetscScalar PetscReal PetscComplex")
 
 CONSTANTS = _words(
     """true false I _Complex_I INFINITY NAN HUGE_VAL HUGE_VALF

@@ -159,6 +159,22 @@ def test_names_in_pragmas_follow_their_variables():
     assert "#pragma omp simd aligned(p0:32) if(p1 > 8)\n  while (p1)" in canonicalize(text)
 
 
+def test_a_pragma_under_a_condition_is_still_a_pragma():
+    lines = "#ifdef _OPENMP\n#pragma omp simd aligned({}:32)\n#endif\n"
+    text = "void f(double *u) {\n" + lines.format("u") + "for (;;) *u = 1; }"
+    assert lines.format("p0") + "  for (;;)" in canonicalize(text)
+
+
+def test_only_the_arguments_that_a_macro_spells_keep_their_names():
+    text = "#define STOP(S, T) T->S = end_##S;\nvoid f(struct s *all, int lap) { STOP(lap, all) }"
+    assert "(struct s *p0, int lap)\n{\n  STOP(lap, p0)\n" in canonicalize(text)
+
+
+@pytest.mark.parametrize("use", ["n = I;", "\n#pragma omp parallel CLAUSES\n n = 1;", "Vec v;"])
+def test_any_undeclared_name_may_be_a_quoted_headers_macro(use):
+    assert "void f(int n)" in canonicalize(f'#include "mine.h"\nvoid f(int n) {{ {use} }}')
+
+
 def test_only_a_function_that_may_use_a_quoted_headers_macro_keeps_its_names():
     text = (
         '#include "mine.h"\nint f(int n) { return SCALED; } double g(double x) { return sin(x); }'
@@ -200,6 +216,7 @@ def test_line_ends_marks_and_comments_do_not_matter(messy):
         "int f(int x) { return x; } /* open",
         "int f(int x) { double t[2] = {1.0,, 2.0}; return x; }",
         "int f(int x) { return __LINE__; }",
+        "int f(int *x) { return x[0] _Alignas(16); }",
         "int f(x) int x; { return x; }",
         "#define OPEN {\nint f(int x) { if (x) OPEN return x; } }",
         "int f(int x) { return " + "(" * 2000 + "x" + ")" * 2000 + "; }",

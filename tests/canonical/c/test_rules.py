@@ -64,6 +64,7 @@ def test_the_result_is_plain_indented_c():
         ("a[0] = sin(x); b[0] = cos(x);", "b[0] = cos(x); a[0] = sin(x);"),
         ("a[0] = (x + y) * r->x;", "a[0] = r->x * (y + x);"),
         ("if (i < n && x > 0 && n != 3) g = 1;", "if (3 != n && (x > 0 && i < n)) { g = 1; }"),
+        ("int t; t = i; if (n && t) g = 1;", "int t; t = i; if (t && n) g = 1;"),
         ("if (i < n && i >= 0 && a[i] > 0) g = 1;", "if (i >= 0 && i < n && a[i] > 0) g = 1;"),
         (
             "for (int k = 0; k < n; k++) { if (a[k]) break; a[k] = 1; } b[0] = 1;",
@@ -92,6 +93,12 @@ def test_respellings_become_one_text(first, second):
         ("g = next() * g;", "g = g * next();"),
         ("if (i < n && a[i] > 0) g = 1;", "if (a[i] > 0 && i < n) g = 1;"),
         ("if (n && i / n) g = 1;", "if (i / n && n) g = 1;"),
+        ("if (x && 1 / x > y) g = 1;", "if (1 / x > y && x) g = 1;"),
+        ("if (x > 0 && log(x) > y) g = 1;", "if (log(x) > y && x > 0) g = 1;"),
+        (
+            "int t; if (n) t = i; if (n && t > 0) g = 1;",
+            "int t; if (n) t = i; if (t > 0 && n) g = 1;",
+        ),
         ("if (r && r->x) g = 1;", "if (r->x && r) g = 1;"),
         ("if (n && i++) g = i;", "if (i++ && n) g = i;"),
         ("if (n) if (i) g = 1; else g = 2;", "if (n) { if (i) g = 1; } else g = 2;"),
