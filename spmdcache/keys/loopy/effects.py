@@ -162,8 +162,10 @@ class _Scanner:
         return effects
 
     def _exposed(self, access: Access) -> Access:
-        by_value = isinstance(self._variables.get(access.storage), lp.ValueArg)
-        return access._replace(cell=None, writes=access.writes or not by_value)
+        variable = self._variables.get(access.storage)
+        is_input = getattr(variable, "is_output", None) is False  # declared `const` in C
+        is_constant = is_input or getattr(variable, "read_only", False)
+        return access._replace(cell=None, writes=access.writes or not is_constant)
 
     def _walk(
         self, effects: Effects, root: Any, loops: frozenset[str], writes: bool = False

@@ -116,6 +116,11 @@ def test_the_order_of_calls_that_may_have_effects_is_in_the_key():
     assert fingerprint(kernel(lines)) != fingerprint(kernel(lines[::-1]))
 
 
+def test_such_a_call_is_independent_of_what_only_shares_its_inputs():
+    lines = ["y[i] = draw(c[i], n)", "x[0, i] = c[i] * n"]
+    assert fingerprint(kernel(lines)) == fingerprint(kernel(lines[::-1]))
+
+
 def test_the_order_of_domains_parameters_and_constraints_is_left_out():
     def build(domains, assumptions):
         sizes = [lp.ValueArg("m", np.int32)]
