@@ -1,11 +1,13 @@
 """`cached` in a program of one rank."""
 
 import argparse
+import cmath
 import concurrent.futures
 import dataclasses
 import functools
 import inspect
 import logging
+import math
 import pickle
 import sys
 import threading
@@ -114,9 +116,54 @@ def test_a_changed_attribute_of_a_captured_object_is_another_call():
     assert degree() == 2
 
 
+def test_other_rebindings_are_other_calls_too():
+    class Printer:
+        width = 1
+
+        def __init__(self, degree):
+            self.degree = degree
+
+        def emit(self):
+            return "old"
+
+    backend, printer, options = math, Printer(0), argparse.Namespace(degree=1)
+    read = cached(
+        lambda: (backend.sqrt(4), printer.width, Printer(options.degree).emit(), options.degree)
+    )
+    assert read() == (2, 1, "old", 1)
+    backend = cmath
+    assert isinstance(read()[0], complex)
+    printer.width = 2
+    assert read()[1] == 2
+    Printer.emit = lambda self: "new"
+    assert read()[2] == "new"
+    options.degree = 2
+    assert read()[3] == 2
+
+
+def test_a_dict_changed_after_the_first_call_does_not_mislead_a_later_job():
+    def job():
+        parameters = {"scalar": "double"}
+        return parameters, cached(lambda n: f"{parameters['scalar']} x[{n}]")
+
+    parameters, declare = job()
+    declare(1)
+    parameters["scalar"] = "float"
+    assert declare(2) == "float x[2]"
+    assert job()[1](2) == "double x[2]"
+
+
+def test_a_function_argument_is_read_at_every_call():
+    weights = [1]
+    apply = cached(lambda fn: fn())
+    assert apply(lambda: weights[0]) == 1
+    weights[0] = 2
+    assert apply(lambda: weights[0]) == 2
+
+
 def test_a_memo_a_log_or_a_counter_does_not_make_calls_miss():
     memo, log, tally, count = {}, [], argparse.Namespace(calls=0), 0
-    logger = logging.getLogger("generator")
+    logger, stream = logging.getLogger("generator"), sys.stderr
 
     @cached
     def square(n):
@@ -125,6 +172,7 @@ def test_a_memo_a_log_or_a_counter_does_not_make_calls_miss():
         tally.calls += 1
         log.append(n)
         logger.debug("squaring")
+        print(end="", file=stream)
         return memo.setdefault(n, n * n)
 
     assert [square(n) for n in (2, 3, 2, 3)] == [4, 9, 4, 9]

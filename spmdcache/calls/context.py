@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import math
 import threading
 import weakref
 from collections.abc import Hashable, Iterator, Mapping
@@ -13,7 +14,7 @@ from spmdcache import settings
 from spmdcache.calls import log, petsc
 from spmdcache.calls.generator import generators
 from spmdcache.calls.memory import Memory
-from spmdcache.collective import communicators
+from spmdcache.collective import communicators, waits
 from spmdcache.collective.group import Group
 from spmdcache.errors import CollectiveTimeoutError
 from spmdcache.settings import Settings
@@ -61,7 +62,7 @@ class Context:
         if self.group.size > 1:
             return _Taken(self._turn, self.settings.timeout, what)
         with self._turn.lock:
-            return _Taken(self._turns_by_key.setdefault(slot, Turn()), 0, what)
+            return _Taken(self._turns_by_key.setdefault(slot, Turn()), None, what)
 
     def close(self, *, finalizing: bool) -> None:
         self.memory.clear()
@@ -73,16 +74,23 @@ class Context:
 class _Taken:
     __slots__ = ("_seconds", "_turn", "_what")
 
-    def __init__(self, turn: Turn, seconds: float, what: object) -> None:
+    def __init__(self, turn: Turn, seconds: float | None, what: object) -> None:
         self._turn, self._seconds, self._what = turn, seconds, what
 
     def __enter__(self) -> None:
-        if not self._turn.lock.acquire(timeout=min(self._seconds, threading.TIMEOUT_MAX) or -1):
-            raise CollectiveTimeoutError(
+        if self._turn.lock.acquire(blocking=self._seconds is None):
+            return
+        waited, limit = 0.0, self._seconds or math.inf
+        while not self._turn.lock.acquire(timeout=min(waits.WARN_AFTER, limit)):
+            waited += min(waits.WARN_AFTER, limit)
+            message = (
                 f"{self._what}: another thread's call has held this communicator for "
-                f"{self._seconds:.0f} s. Give each thread its own communicator; threads that "
+                f"{waited:.0f} s. Give each thread its own communicator; threads that "
                 "a generator starts should use MPI.COMM_SELF"
             )
+            if waited >= limit:
+                raise CollectiveTimeoutError(message)
+            log.logger.warning("%s", message)
 
     def __exit__(self, *exception: object) -> None:
         self._turn.lock.release()

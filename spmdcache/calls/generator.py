@@ -13,7 +13,8 @@ from spmdcache.calls.options import Named, Options, Policy
 from spmdcache.calls.signature import Signature, Values
 from spmdcache.calls.site import call_site
 from spmdcache.errors import UnkeyableError
-from spmdcache.keys.code import Identity, KeyEncoder, Reading, source_folders
+from spmdcache.keys.code import Identity, KeyEncoder, Reading, Snapshot
+from spmdcache.keys.definitions import source_folders
 from spmdcache.keys.parts import Part, combine, hexdigest, show, text_part
 from spmdcache.keys.values import ATOMS
 from spmdcache.settings import Settings
@@ -154,6 +155,11 @@ class Call:
             return "..."
         pairs = zip(self._names, self._inputs, strict=True)
         return ", ".join(f"{name.rstrip('=')}={show(value)}" for name, value in pairs)
+
+    @property
+    def changeable(self) -> list[Snapshot]:
+        """The objects captured by the generator, and by functions and classes passed to it."""
+        return [each for read in (self.reading, *self.met.readings) for each in read.changeable]
 
     def changed_arguments(self) -> list[str]:
         """Arguments that are no longer what they were when the call began."""

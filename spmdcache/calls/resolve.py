@@ -59,7 +59,8 @@ def terms(policy: Policy) -> dict[str, Part]:
 def _agree_on_key(call: Call, held: Held | None, group: Group, policy: Policy) -> None:
     def parts() -> dict[str, Part]:
         memory = text_part("a hit" if held else "a miss")
-        return {**call.met.parts, **call.parts, **terms(policy), "memory": memory}
+        inside = {name: part for each in call.met.readings for name, part in each.parts.items()}
+        return {**inside, **call.parts, **terms(policy), "memory": memory}
 
     key = "" if call.error else held.key if held else call.key
     claim = bytes.fromhex(key) + policy.claim + (b"h" if held else b"m")

@@ -18,7 +18,8 @@ from spmdcache.collective import world
 from spmdcache.collective.parcels import Parcel, dumps, loads
 from spmdcache.collective.scope import Scope
 from spmdcache.errors import CacheMissError, GenerationError
-from spmdcache.keys.parts import Part, combine
+from spmdcache.keys.parts import Part, combine, hexdigest
+from spmdcache.keys.tracking import generating
 from spmdcache.store import Entry, open_store
 
 
@@ -44,8 +45,13 @@ class Task:
     @functools.cached_property
     def _stored_as(self) -> tuple[str, Mapping[str, Part]]:
         reading = self.call.reading
+        files = [file for each in (reading, *self.call.met.readings) for file in each.files]
         versions = provenance.versions(reading.packages | self.call.met.packages)
-        parts = {**self.call.parts, **versions, **provenance.contents(reading.files)}
+        parts = {**self.call.parts, **versions, **provenance.contents(files)}
+        # Memory goes by a captured object's first state. Other jobs must not be misled by that.
+        for part, tracked, first in self.call.changeable:
+            if (now := tracked.state()).digest != first.digest:
+                parts[f"{part}, changed since"] = Part(hexdigest(now.digest or b""), now.shown)
         return combine(parts), parts
 
     def save_later(self, parcel: Parcel) -> Callable[[], None]:
@@ -94,7 +100,7 @@ class Task:
         """The generator's output, and the form of it that callers get."""
         call, form = self.call, self.generator.options.canonical
         start = time.perf_counter()
-        with phase("generate"):
+        with phase("generate"), generating({each.tracked for each in call.changeable}):
             raw = scope.run(lambda: self.generator.function(*call.args, **call.kwargs))
         if self.policy.settings.journal is not None:
             self._raw = [raw]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import itertools
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
@@ -37,7 +38,9 @@ class Scan(NamedTuple):
     digest: str
     reads: tuple[tuple[Name, tuple[str, ...]], ...]  # `cfg.mesh.n` reads cfg, ("mesh", "n")
     writes: frozenset[Name]
-    attributes_written: frozenset[str]
+    stores: frozenset[tuple[Name, tuple[str, ...]]]  # `stats.calls += 1`
+    attributes_written: frozenset[str]  # on any object
+    foreign_attributes_written: frozenset[str]  # on what is not plainly `self`
     imports: tuple[Import, ...]
     mentioned: tuple[str, ...]
 
@@ -50,9 +53,16 @@ class _Constants(Encoder):
 @functools.lru_cache(maxsize=8192)
 def scan(code: CodeType) -> Scan:
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    reads = list(_reads(steps))
+    uses = list(_uses(steps))
+    reads = [(name, path) for name, path, is_store in uses if not is_store]
+    stores = {(name, path) for name, path, is_store in uses if is_store}
     writes = {Name(step.argval, _WRITES[step.opname]) for step in steps if step.opname in _WRITES}
     attributes = {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    foreign = {
+        step.argval
+        for receiver, step in itertools.pairwise(steps)
+        if step.opname == "STORE_ATTR" and not receiver.argrepr.endswith("self")
+    }
     imports = [
         Import(step.argval, steps[at - 2].argval, steps[at - 1].argval or ())
         for at, step in enumerate(steps)
@@ -62,7 +72,9 @@ def scan(code: CodeType) -> Scan:
     for inner in (scan(value) for value in code.co_consts if isinstance(value, CodeType)):
         reads += inner.reads
         writes |= inner.writes
+        stores |= inner.stores
         attributes |= inner.attributes_written
+        foreign |= inner.foreign_attributes_written
         imports += inner.imports
         mentioned += inner.mentioned
 
@@ -73,20 +85,29 @@ def scan(code: CodeType) -> Scan:
         _digest(code, steps),
         tuple(dict.fromkeys(read for read in reads if outside(read[0]))),
         frozenset(filter(outside, writes)),
+        frozenset(store for store in stores if outside(store[0])),
         frozenset(attributes),
+        frozenset(foreign),
         tuple(dict.fromkeys(imports)),
         tuple(dict.fromkeys(mentioned)),
     )
 
 
-def _reads(steps: list[dis.Instruction]) -> Iterator[tuple[Name, tuple[str, ...]]]:
+def _uses(steps: list[dis.Instruction]) -> Iterator[tuple[Name, tuple[str, ...], bool]]:
+    """Each dotted name, and whether it is assigned to."""
     for at, step in enumerate(steps):
         if step.opname in _READS:
             end = at + 1
             while steps[end].opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 end += 1
             path = tuple(attribute.argval for attribute in steps[at + 1 : end])
-            yield Name(step.argval, _READS[step.opname]), path
+            name = Name(step.argval, _READS[step.opname])
+            if steps[end].opname == "STORE_ATTR":
+                yield name, (*path, steps[end].argval), True
+            elif steps[end].opname == "COPY" and steps[end + 1].opname == "LOAD_ATTR":  # +=
+                yield name, (*path, steps[end + 1].argval), True
+            else:
+                yield name, path, False
 
 
 def _digest(code: CodeType, steps: list[dis.Instruction]) -> str:

@@ -9,13 +9,14 @@ import importlib
 import importlib.util
 import os
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from spmdcache.keys.bytecode import Import, Name, scan
 from spmdcache.keys.origin import is_installed, package_of
 
 UNBOUND: Any = object()
+_INSPECTING = frozenset({"__annotations__", "__doc__", "get_type_hints", "getdoc", "signature"})
 _GROWERS = ("append", "extend", "add")
 
 
@@ -46,32 +47,56 @@ class Capture(NamedTuple):
     bindings: tuple[Binding, ...]
 
 
-class Assignments:
-    """What the code under study assigns, and so cannot be an input of it."""
+class Usage:
+    """What the code under study is known to do so far. What it assigns is not an input."""
 
     def __init__(self) -> None:
+        self.inspects = False  # it reads docstrings or annotations
         self.variables: set[tuple[int, str]] = set()
-        self.attributes: set[str] = set()
+        self._attributes: set[str] = set()
+        self._class_attributes: set[str] = set()
+        self._handled: set[int] = set()
 
     def __len__(self) -> int:
-        return len(self.variables) + len(self.attributes)
+        facts = (self.variables, self._attributes, self._class_attributes, self._handled)
+        return self.inspects + sum(len(each) for each in facts)
 
     def note(self, function: types.FunctionType) -> None:
         facts = scan(function.__code__)
+        self.inspects |= not _INSPECTING.isdisjoint(facts.mentioned)
         self.variables.update(_variable(function, name) for name in facts.writes)
-        self.attributes |= facts.attributes_written
+        self._attributes |= facts.attributes_written
+        self._class_attributes |= facts.foreign_attributes_written
+        for name, path in facts.stores:
+            owner = _namespace(function, name).get(name.name, None)
+            for attribute in path[:-1]:
+                owner = getattr(owner, "__dict__", {}).get(attribute)
+            self.variables.add((_place(owner), path[-1]))
+
+    def note_whole(self, value: object) -> None:
+        """The code has `value` itself in hand, so its methods and others may assign to it."""
+        if hasattr(value, "__dict__") and not isinstance(value, types.ModuleType):
+            self._handled.add(id(value))
+
+    def assigns(self, owner: object, name: str) -> bool:
+        return (_place(owner), name) in self.variables
+
+    def may_assign(self, owner: object, name: str, holders: Iterable[object] = ()) -> bool:
+        """Whether an assignment to `something.name` could be to `owner`, found in `holders`."""
+        if isinstance(owner, type):
+            return name in self._class_attributes and (not holders or id(owner) in self._handled)
+        return name in self._attributes and any(id(each) in self._handled for each in holders)
 
 
 def captures(
-    function: types.FunctionType, assigned: Assignments, *, free_only: bool = False
+    function: types.FunctionType, usage: Usage, *, free_only: bool = False
 ) -> Iterator[Capture]:
     """What `function` reads from its closure, its globals and the modules that it imports."""
     facts = scan(function.__code__)
     for name, path in facts.reads:
-        if (free_only and not name.free) or _variable(function, name) in assigned.variables:
+        if (free_only and not name.free) or _variable(function, name) in usage.variables:
             continue
-        namespace = Cell(_cell(function, name)) if name.free else function.__globals__
-        capture = _follow(namespace, (name.name, *path), assigned)
+        capture = _follow(_namespace(function, name), (name.name, *path), usage)
         if capture.value is UNBOUND and hasattr(builtins, name.name):
             continue
         rest = path[len(capture.names) - 1 :]
@@ -84,7 +109,7 @@ def captures(
     for statement in () if free_only else facts.imports:
         for module in _own_modules(statement, function):
             for attribute in statement.names or facts.mentioned:
-                yield from _imported(module, attribute, facts.mentioned, assigned)
+                yield from _imported(module, attribute, facts.mentioned, usage)
 
 
 def imported_packages(function: types.FunctionType) -> set[str]:
@@ -101,22 +126,40 @@ def _cell(function: types.FunctionType, name: Name) -> types.CellType:
     return function.__closure__[function.__code__.co_freevars.index(name.name)]
 
 
+def _namespace(function: types.FunctionType, name: Name) -> Namespace:
+    return Cell(_cell(function, name)) if name.free else function.__globals__
+
+
+def _place(owner: object) -> int:
+    """A module's attributes are its functions' globals."""
+    return id(vars(owner) if isinstance(owner, types.ModuleType) else owner)
+
+
 def _variable(function: types.FunctionType, name: Name) -> tuple[int, str]:
     return id(_cell(function, name) if name.free else function.__globals__), name.name
 
 
-def _follow(namespace: Namespace, names: tuple[str, ...], assigned: Assignments) -> Capture:
+def _follow(namespace: Namespace, names: tuple[str, ...], usage: Usage) -> Capture:
     """Go along `args.mesh.degree` for as long as each step is a plain stored attribute."""
     value = namespace.get(names[0], UNBOUND)
     bindings: list[Binding] = [(namespace, names[0], value)]
     for name in names[1:]:
-        if name in assigned.attributes or not _stores(value, name):
+        if usage.assigns(value, name):
+            return Capture((*names[: len(bindings)], name), UNBOUND, tuple(bindings))
+        if usage.may_assign(value, name, [holder for _, _, holder in bindings]):
             break
-        if (id(vars(value)), name) in assigned.variables:
-            return Capture((*names[: len(bindings)], name), None, tuple(bindings))
+        if not _stores(value, name):
+            return Capture(names[: len(bindings)], value, (*bindings, *_shadow(value, name)))
         bindings.append((vars(value), name, vars(value)[name]))
         value = bindings[-1][2]
     return Capture(names[: len(bindings)], value, tuple(bindings))
+
+
+def _shadow(owner: object, name: str) -> Iterator[Binding]:
+    """The instance attribute that would hide a default in the class."""
+    default = getattr(type(owner), name, UNBOUND)
+    if default is not UNBOUND and not hasattr(default, "__get__") and hasattr(owner, "__dict__"):
+        yield vars(owner), name, vars(owner).get(name, UNBOUND)
 
 
 def _stores(owner: object, name: str) -> bool:
@@ -147,15 +190,14 @@ def _own_modules(statement: Import, function: types.FunctionType) -> list[types.
 
 
 def _imported(
-    module: types.ModuleType, name: str, mentioned: tuple[str, ...], assigned: Assignments
+    module: types.ModuleType, name: str, mentioned: tuple[str, ...], usage: Usage
 ) -> Iterator[Capture]:
     namespace = vars(module)
-    if name in namespace and (id(namespace), name) not in assigned.variables:
+    if name in namespace and not usage.assigns(module, name):
         value = namespace[name]
         if not is_own_module(value):
-            if name not in assigned.attributes:
-                yield Capture((module.__name__, name), value, ((namespace, name, value),))
+            yield Capture((module.__name__, name), value, ((namespace, name, value),))
             return
         for attribute in mentioned:
             if attribute != name:
-                yield from _imported(value, attribute, (), assigned)
+                yield from _imported(value, attribute, (), usage)

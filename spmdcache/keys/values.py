@@ -257,14 +257,14 @@ def _instance(encoder: Encoder, value: Any) -> Node:
 
 
 def _tidy(value: object, state: object) -> object:
-    """Attributes by name, less the memos that only the ranks that used `value` would have."""
+    """Attributes, less the memos that only the ranks that used `value` would have."""
     if type(state) is tuple and len(state) == 2:  # a __dict__ and slots
         return tuple(_tidy(value, half) if type(half) is dict else half for half in state)
     if type(state) is not dict or not all(type(name) is str for name in state):
         return state
     kept = {
         name: state[name]
-        for name in sorted(state)
+        for name in state
         if not name.startswith("_memoize_dic_")
         and not isinstance(getattr(type(value), name, None), functools.cached_property)
     }
@@ -303,6 +303,8 @@ def _rule_for(cls: type) -> Rule:
         return _ambient
     if ("spmdcache.decorator", "Cached") in bases:
         return _definition
+    if ("mako.template", "Template") in bases:  # its state holds its own address
+        return _attributes("source", "imports", "default_filters", "strict_undefined")
     if bases & {("numpy", "ndarray"), ("numpy", "generic")}:
         return _array
     rule = next((rule for base, rule in _BY_BASE if issubclass(cls, base)), _instance)

@@ -1,5 +1,6 @@
 """Misses on several ranks. Each test runs on every rank of one job."""
 
+import concurrent.futures
 import gc
 import random
 import threading
@@ -9,6 +10,7 @@ import pytest
 from mpi4py import MPI
 
 from spmdcache import (
+    CollectiveTimeoutError,
     GenerationError,
     KeyMismatchError,
     SPMDError,
@@ -108,6 +110,31 @@ def test_a_rank_that_another_method_captures_is_named_too(comm):
     with pytest.raises(KeyMismatchError, match="captured rank: 0 on rank 0"):
         cached(lambda self: 1, comm=comm)(Compiler())
     assert cached(lambda self: 1, comm=comm, ignore=["rank"])(Compiler()) == 1
+
+
+def test_a_memo_that_only_rank_0_has_filled_is_no_mismatch(comm):
+    memo = {}
+
+    def rule(n):
+        return memo.setdefault(n, n + 1)
+
+    first, second = cached(lambda: rule(1), comm=comm), cached(lambda: rule(2), comm=comm)
+    apply = cached(lambda fn, n: fn(n), comm=comm)
+    assert [first(), second(), apply(rule, 3), apply(rule, 3)] == [2, 3, 4, 4]
+    assert apply.cache_info().hits == 1
+
+
+def test_a_thread_that_a_generator_starts_cannot_use_its_communicator(comm):
+    @cached
+    def outer(comm):
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            return pool.submit(square, 2, comm).result()
+
+    square(1, comm)
+    comm.Barrier()
+    with configure(timeout=3), pytest.raises(CollectiveTimeoutError, match="another thread"):
+        outer(comm)
+    assert square(2, comm) == 4
 
 
 def test_settings_are_checked_with_the_key(comm):

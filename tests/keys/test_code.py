@@ -9,7 +9,7 @@ from support.jobs import run
 from spmdcache import fingerprint
 
 BASE = """
-import dataclasses, functools, math, types
+import ctypes, dataclasses, enum, functools, math, types
 
 SCALE = 2
 UNUSED = 5
@@ -32,7 +32,17 @@ def helper(x, shift=10):
 def deep(x):
     return x * SCALE if x < 9 else helper(x - 1)
 
+class Cell(enum.Enum):
+    TRIANGLE = 1
+    QUAD = 2
+
+class Point(ctypes.Structure):
+    _fields_ = [("x", ctypes.c_float)]
+
 class Base:
+    def __init__(self, degree):
+        self.degree = degree
+
     def width(self):
         return 4
 
@@ -54,7 +64,8 @@ def generate(n):
     calls.append(n)
     class Local:
         value = 11
-    return [helper(i) for i in range(n)], TABLE["p"](n), Printer(), options.degree, math.pi, Local
+    values = [helper(i) for i in range(n)]
+    return values, TABLE["p"](n), Printer(), options.degree, math.pi, Local, Cell, Point
 """
 
 
@@ -81,6 +92,10 @@ def key_of(source, file="a.py"):
         ("degree=3", "degree=4"),
         ("math.pi", "math.e"),
         ("value = 11", "value = 12"),
+        ("indent: int", "indent: float"),
+        ("c_float", "c_double"),
+        ("TRIANGLE = 1\n    QUAD = 2", "QUAD = 2\n    TRIANGLE = 1"),
+        ("generate(n)", "generate(n: int)"),
     ],
 )
 def test_an_edit_that_the_generator_reaches_changes_the_key(old, new):
@@ -119,6 +134,18 @@ def test_closures_of_one_factory_are_not_interchangeable():
     assert fingerprint(scale(2)) == fingerprint(scale(2)) != fingerprint(scale(3))
     assert fingerprint(compose(scale(2), scale(3))) != fingerprint(compose(scale(3), scale(2)))
 
+    def apply(*steps):
+        return lambda x: [step(x) for step in steps]
+
+    two, three = scale(2), scale(3)
+    assert fingerprint(apply(two, three, two)) != fingerprint(apply(two, three, three))
+
+
+def test_a_docstring_counts_only_if_code_reads_it():
+    source = "def helper():\n    'one'\ndef generate():\n    return helper"
+    for use, counts in [("()", False), (".__doc__", True)]:
+        assert (key_of(source + use) != key_of(source.replace("one", "two") + use)) == counts
+
 
 SCRIPT = """
 import spmdcache, helpers, shapes.cells
@@ -130,7 +157,8 @@ def inner(n):
 @spmdcache.cached
 def generate(n):
     import vendor
-    from lazy import late
+    from lazy import late, degree
+    vendor.degree = degree
     return inner(n) + helpers.twice(n) + late() + shapes.cells.SIDES + vendor.VALUE
 
 generate(1)
@@ -139,7 +167,7 @@ print(generate.cache_info().misses)
 FILES = {
     "main.py": SCRIPT,
     "helpers.py": "FACTOR = 2\ndef twice(n):\n    return FACTOR * n\ndef other(): return 0\n",
-    "lazy.py": "def late():\n    return 1\n",
+    "lazy.py": "degree = 7\ndef late():\n    return 1\n",
     "shapes/__init__.py": "",
     "shapes/cells.py": "SIDES = 3\n",
     "template.txt": "one",
@@ -170,6 +198,7 @@ def test_a_later_job_misses_only_after_an_edit_that_matters(launch):
     assert not generates("helpers.py", "return 0", "return 1")
     assert "captured FACTOR: 2 -> 3" in generates("helpers.py", "= 2", "= 3")
     assert "helper late" in generates("lazy.py", "1", "2")
+    assert "lazy.degree: 7 -> 8" in generates("lazy.py", "7", "8")
     assert "shapes.cells.SIDES: 3 -> 4" in generates("cells.py", "3", "4")
     assert "depends template.txt" in generates("template.txt", "one", "two")
     assert "package acme-vendor: 1.0 -> 1.1" in generates("METADATA", "n: 1.0", "n: 1.1")

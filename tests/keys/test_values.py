@@ -15,6 +15,7 @@ import types
 
 import numpy as np
 import pytest
+from mako.template import Template
 from support.jobs import run
 
 from spmdcache import UnkeyableError, fingerprint, register_key
@@ -76,7 +77,9 @@ DISTINCT = [
     *[np.zeros(2, "i1,f8"), np.ones(2, "i1,f8"), np.dtype("f4"), np.dtype("f8"), np.sin, np.cos],
     *[Mesh(1), Mesh(2), Grid(1), Grid(2), Plain(1), Plain(2), Cell.TRIANGLE, Cell.QUAD, Mesh, Grid],
     *[types.SimpleNamespace(a=1), types.SimpleNamespace(b=1), range(3), range(4), slice(3)],
+    *[types.SimpleNamespace(a=1, b=2), types.SimpleNamespace(b=2, a=1)],
     *[DropsItsCallback(math.sin), DropsItsCallback(math.cos), math, np, "a".upper, "b".upper],
+    *[Template("${x}"), Template("${y}")],
     *[functools.partial(pow, 2), functools.partial(pow, 3), lambda x: x + 1, lambda x: x + 2],
 ]
 
@@ -101,7 +104,6 @@ SHARED = [1, 2]
         (np.asfortranarray(np.eye(3, 2)), np.eye(3, 2)),
         ({8, 16, 0}, {0, 16, 8}),
         ([SHARED, SHARED], [[1, 2], [1, 2]]),
-        (types.SimpleNamespace(a=1, b=2), types.SimpleNamespace(b=2, a=1)),
     ],
 )
 def test_equal_values_have_one_key(one, other):
@@ -130,10 +132,14 @@ class Names(frozenset): pass
 @dataclasses.dataclass(frozen=True)
 class Term:
     name: str
+import mako.template, sympy
+class Field(sympy.Symbol): pass
+unknown = sympy.Function("u")(Field("x", real=True)).diff(Field("x", real=True))
 def pick(x): return x in {"p", "q", "r", "s"}
 words = {"alpha", "beta", "gamma", "delta"}
 print(spmdcache.fingerprint([words, frozenset(map(frozenset, words)), set(Cell), Names(words),
-                             set(map(Term, words)), pick, {pick, Term, Cell}]))
+                             set(map(Term, words)), pick, {pick, Term, Cell}, unknown,
+                             mako.template.Template("${x}")]))
 """
     environments = [launch.environment({"PYTHONHASHSEED": seed}) for seed in range(4)]
     printed = {run([sys.executable, "-c", script], env=env).stdout for env in environments}

@@ -1,0 +1,111 @@
+"""Functions, classes and modules: their names in a key, and which must be read for more."""
+
+from __future__ import annotations
+
+import enum
+import os
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from spmdcache.keys.bytecode import scan
+from spmdcache.keys.origin import is_installed, package_of
+from spmdcache.keys.values import Encoder
+
+_HEAP_TYPE = 1 << 9
+_MEANINGFUL = {"__annotations__", "__match_args__", "__slots__", "__version__", "_member_names_"}
+# SymPy derives these from a class's other members, in the order of a set.
+_DERIVED = {"default_assumptions", "_explicit_class_assumptions", "_prop_handler"}
+
+
+class CodeEncoder(Encoder):
+    """Keys installed definitions by name. Subclasses say what to do with the user's own."""
+
+    __slots__ = ()
+
+    def state(self, value: object, pickled: object) -> object:
+        # What a user's __getstate__ drops, often a callback, can still shape the result.
+        for cls in type(value).__mro__:
+            if not vars(cls).keys().isdisjoint(("__getstate__", "__reduce__", "__reduce_ex__")):
+                return pickled if is_installed(home(cls)) else object.__getstate__(value)
+        return pickled
+
+    def definition(self, value: Any) -> object:
+        if isinstance(value, types.CodeType):
+            return scan(value).digest
+        self.packages.add(home(value))
+        return self.own_definition(value) if _needs_reading(value) else label(value)
+
+    def own_definition(self, value: Any) -> object:
+        raise NotImplementedError
+
+
+def is_cached_function(value: object) -> bool:
+    """For a definition: the only other kind."""
+    return not isinstance(value, (types.FunctionType, type, types.ModuleType))
+
+
+def home(value: Any) -> str:
+    """The top-level package that defines `value`, whatever `functools.wraps` has claimed."""
+    if isinstance(value, types.FunctionType):
+        return package_of(value.__globals__.get("__name__", "__main__"))
+    return package_of(value.__name__ if isinstance(value, types.ModuleType) else value.__module__)
+
+
+def name_of(value: Any) -> str:
+    if isinstance(value, types.FunctionType):
+        return value.__code__.co_qualname
+    return str(getattr(value, "__qualname__", None) or getattr(value, "__name__", ""))
+
+
+def label(value: Any) -> str:
+    if isinstance(value, types.ModuleType):
+        version = vars(value).get("__version__")
+        return f"module {value.__name__} {version if isinstance(version, str) else ''}"
+    code = scan(value.__code__).digest if isinstance(value, types.FunctionType) else ""
+    return f"{value.__module__} {name_of(value)} {code}"
+
+
+def defaults(function: types.FunctionType) -> Iterator[tuple[str, object]]:
+    names = function.__code__.co_varnames[: function.__code__.co_argcount]
+    yield from zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+    yield from (function.__kwdefaults__ or {}).items()
+
+
+def members(owner: type | types.ModuleType) -> Iterator[tuple[str, object]]:
+    """What the user put in a class or module, and not what appears there with use."""
+    for name, value in sorted(vars(owner).items(), key=lambda member: member[0]):
+        if isinstance(value, types.ModuleType) and value.__name__.startswith(f"{owner.__name__}."):
+            continue  # a submodule, which some ranks may not have imported
+        if (name in _MEANINGFUL and value) or not _is_bookkeeping(owner, name, value):
+            yield name, value
+
+
+def source_folders(module: types.ModuleType) -> list[str]:
+    """The folders of one of the user's packages, for what its members do not reach."""
+    own = not is_installed(home(module))
+    return [os.fspath(folder) for folder in vars(module).get("__path__", ())] if own else []
+
+
+def _is_bookkeeping(owner: object, name: str, value: object) -> bool:
+    if isinstance(value, (types.GetSetDescriptorType, types.MemberDescriptorType)):
+        return True
+    if callable(value) or hasattr(type(value), "__get__"):
+        return False
+    mark = "_" if isinstance(owner, enum.EnumType) else "__"
+    return name in _DERIVED or (name.startswith(mark) and name.endswith(mark))
+
+
+def _needs_reading(value: Any) -> bool:
+    """Installed code goes by its name, unless a factory made it: then the name says too little."""
+    if is_cached_function(value) or not is_installed(home(value)):
+        return True
+    if isinstance(value, types.FunctionType):
+        return "<" in name_of(value)
+    if not isinstance(value, type) or not value.__flags__ & _HEAP_TYPE:
+        return False
+    found: object = sys.modules.get(value.__module__)
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is not value
