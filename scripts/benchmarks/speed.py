@@ -96,7 +96,7 @@ def print_table(table, large):
     print(f"{'case':30}{'spmdcache':>10}  {'peer':23}{'ratio':>7}  {'quartiles':14}target")
     for row in table:
         target = f"{row.target:<5.2g}{'MISSED' if row.missed else 'met'}" if row.target else "-"
-        spread = "{:.3g}-{:.3g}".format(*row.quartiles)
+        spread = "{:.2f}-{:.2f}".format(*row.quartiles)
         print(
             f"{row.case:30}{duration(row.ours):>10}  {row.peer:13}{duration(row.theirs):>10}"
             f"{row.ratio:7.2f}  {spread:14}{target}"

@@ -17,7 +17,8 @@ import spmdcache
 
 COMM = MPI.COMM_WORLD
 RESULT_BYTES = 10_000
-HITS, STRICT_HITS, DISK_CALLS, C_MISSES = 5000, 1000, 100, 3
+DISK_CALLS, C_MISSES = 100, 3
+TRIAL_HITS, HIT_SECONDS = 100, 0.03
 
 _unused = itertools.count(1_000_000)
 
@@ -71,10 +72,16 @@ def strict_spmdcache():
     return spmdcache.configure(strict=True)
 
 
-def hits(function, *arguments, count=HITS, mode=contextlib.nullcontext):
+def hits(function, *arguments, mode=contextlib.nullcontext):
+    """Batches take equal CPU time: a short one would slip between the scheduler's interruptions."""
+
     def prepare():
         function(*arguments)
-        return [arguments] * count
+        start = time.thread_time()
+        for _ in range(TRIAL_HITS):
+            function(*arguments)
+        trial = COMM.allreduce(time.thread_time() - start, MPI.MAX)
+        return [arguments] * max(TRIAL_HITS, int(TRIAL_HITS * HIT_SECONDS / trial))
 
     return Batch(function, prepare, mode)
 
@@ -147,8 +154,8 @@ def cases():
         },
         **hosts,
         "strict hit": {
-            "spmdcache": hits(ours, 3, "CG", COMM, count=STRICT_HITS, mode=strict_spmdcache),
-            "PyOP2": hits(theirs, 3, "CG", COMM, count=STRICT_HITS, mode=strict_pyop2),
+            "spmdcache": hits(ours, 3, "CG", COMM, mode=strict_spmdcache),
+            "PyOP2": hits(theirs, 3, "CG", COMM, mode=strict_pyop2),
         },
         "disk hit": {
             "spmdcache": disk_hits(ours, ours.cache_clear),
