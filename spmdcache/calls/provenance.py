@@ -64,6 +64,11 @@ def _content(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
+def _sources(path: Path) -> str:
+    files = sorted(path.rglob("*.py")) or [path]
+    return hexdigest(ascii([_content(file) for file in files]).encode())
+
+
 @functools.cache
 def _package(package: str) -> dict[str, Part]:
     if (found := location(package)) is None:
@@ -73,7 +78,8 @@ def _package(package: str) -> dict[str, Part]:
     waiting = list(_owners(package, path.parent))
     if not waiting and (is_installed(package) or path.suffix in (".so", ".pyd")):
         with contextlib.suppress(OSError):  # such as a path inside a zip file
-            return {f"package {package}": Part(_content(path), "")}  # it has no version to go by
+            parts[f"source of {package}"] = Part(_sources(path), "")  # no version to go by
+        waiting = list(filter(None, [_find(_normal(package))]))  # an editable install's record
     while waiting:
         record = waiting.pop()
         name, version, requirements = _metadata(record)

@@ -10,6 +10,13 @@ import sys
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _SITE_FOLDERS = {"site-packages", "dist-packages"}
 
+# Often installed from a checkout, but too large, and too full of caches, to read as one's own.
+_FRAMEWORKS = frozenset(
+    {"spmdcache", "mpi4py", "petsc4py", "loopy", "pymbolic", "pytools", "sympy", "pystencils"}
+    | {"ufl", "basix", "ffcx", "dolfinx", "FIAT", "finat", "gem", "tsfc", "pyop2", "firedrake"}
+    | {"pyadjoint", "petsctools", "devito"}
+)
+
 
 def package_of(module_name: object) -> str:
     return str(module_name).partition(".")[0]
@@ -33,9 +40,9 @@ def location(package: str) -> str | None:
 
 @functools.cache
 def is_installed(package: str) -> bool:
-    """Whether `package` came with Python or from an installer. An editable install did not."""
-    if package in ("__main__", "spmdcache"):
-        return package == "spmdcache"
+    """Whether `package` came with Python or from an installer, or is a known framework."""
+    if package in _FRAMEWORKS or package == "__main__":
+        return package != "__main__"
     path = location(package)
     if path is None:
         return package in sys.stdlib_module_names

@@ -156,10 +156,10 @@ def inner(n):
 
 @spmdcache.cached
 def generate(n):
-    import vendor
+    import vendor, pystencils
     from lazy import late, degree
     vendor.degree = degree
-    return inner(n) + helpers.twice(n) + late() + shapes.cells.SIDES + vendor.VALUE
+    return inner(n) + helpers.twice(n) + late() + shapes.cells.SIDES + vendor.VALUE + len(pystencils.__dict__)
 
 generate(1)
 print(generate.cache_info().misses)
@@ -171,6 +171,7 @@ FILES = {
     "shapes/__init__.py": "",
     "shapes/cells.py": "SIDES = 3\n",
     "template.txt": "one",
+    "pystencils/__init__.py": "import os\nseen = [os.getpid()]  # a framework's checkout\n",
     "site-packages/vendor/__init__.py": "VALUE = 1\n",
     "site-packages/acme_vendor-1.0.dist-info/RECORD": "vendor/__init__.py,,\n",
     "site-packages/acme_vendor-1.0.dist-info/METADATA": (
@@ -200,6 +201,7 @@ def test_a_later_job_misses_only_after_an_edit_that_matters(launch):
     assert "helper late" in generates("lazy.py", "1", "2")
     assert "lazy.degree: 7 -> 8" in generates("lazy.py", "7", "8")
     assert "shapes.cells.SIDES: 3 -> 4" in generates("cells.py", "3", "4")
+    assert "source of pystencils" in generates("pystencils/__init__.py", "seen", "saw")
     assert "depends template.txt" in generates("template.txt", "one", "two")
     assert "package acme-vendor: 1.0 -> 1.1" in generates("METADATA", "n: 1.0", "n: 1.1")
     assert "package acme-tables: 2.0 -> 2.1" in generates("METADATA", "n: 2.0", "n: 2.1")
