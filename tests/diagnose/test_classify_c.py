@@ -138,6 +138,11 @@ def test_a_long_line_is_shown_around_its_difference():
     assert len(evidence) < 160
 
 
+def test_swapped_parameters_are_blamed_on_the_signature():
+    difference = compare_c(KERNEL, edited(("double y, double z", "double z, double y")))
+    assert difference.lines[1] == "void f(double *restrict out, double x, double z, double y)"
+
+
 def test_other_text_is_left_to_the_caller():
     assert compare_c(KERNEL, "def f(x): pass") is None
     assert compare_c("x = 1;", KERNEL) is None

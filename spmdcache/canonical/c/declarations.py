@@ -9,7 +9,6 @@ from pycparser import c_ast
 from spmdcache.canonical.c import vocabulary
 from spmdcache.canonical.c.dialect import VERBATIM
 from spmdcache.canonical.c.expressions import Expressions
-from spmdcache.canonical.c.macros import Role
 from spmdcache.canonical.c.scope import Scope
 from spmdcache.canonical.c.tokens import WORD, NotUnderstood, is_word, join, lay_out, split
 from spmdcache.canonical.c.tree import (
@@ -27,8 +26,6 @@ from spmdcache.canonical.c.tree import (
 )
 
 _TAGS = {c_ast.Struct: "struct", c_ast.Union: "union", c_ast.Enum: "enum"}
-_NUMBERS = vocabulary.NUMBER_KEYWORDS | vocabulary.NUMBER_TYPES | {"complex"}
-_NEVER_VOLATILE = vocabulary.HARMLESS | vocabulary.ATTRIBUTES
 
 
 class Declarator(NamedTuple):
@@ -157,36 +154,40 @@ class Declarations:
                 left = "*" + "".join(f"{word} " for word in layer.quals) + left
                 qualifiers += layer.quals
                 layers += self._pointer(layer.quals)
-            elif isinstance(getattr(layer, "dim", None), c_ast.ID) and self._is_attribute(
-                layer.dim
-            ):
-                start = layer.dim.coord.line
-                texts = self._scope.file.tokens.texts[start : self._scope.file.verbatim[start]]
-                qualifiers.append(join(texts))
-                right.append(" " + qualifiers[-1])
+            elif attribute := self._attribute(layer):
+                qualifiers.append(attribute)
+                right.append(" " + attribute)
             else:
                 if layers[-1:] in ("P", "R"):
                     left, right = "(" + left, [*right, ")"]
-                if isinstance(layer, c_ast.ArrayDecl):
-                    right += self._bound(layer)
-                    qualifiers += layer.dim_quals
-                elif not isinstance(layer, c_ast.FuncDecl):
-                    raise Frozen
-                elif with_parameters or layer is not ast.type:
-                    with self._scope.inside(Block()):
-                        right.append(self.parameters(layer))
+                if with_parameters or layer is not ast.type:
+                    right += self._suffix(layer)
+                qualifiers += getattr(layer, "dim_quals", ())
                 layers += "A" if isinstance(layer, c_ast.ArrayDecl) else "F"
             layer = layer.type
         base, ctype = self._base(layer.type)
-        if any([self._may_be_volatile(word) for word in qualifiers]):  # noqa: C419 (all are noted)
-            ctype = ctype.removesuffix("v") + "v"
+        for qualifier in qualifiers:
+            if self._may_be_volatile(qualifier):
+                ctype = ctype.removesuffix("v") + "v"
         return Declarator(self._specifiers(ast, base), left, right, layers + ctype)
 
-    def _is_attribute(self, ast: c_ast.ID) -> bool:
-        word = self._scope.file.tokens.texts[ast.coord.line]
-        return word in vocabulary.ATTRIBUTES or self._scope.macros.roles.get(word) is Role.ATTRIBUTE
+    def _attribute(self, layer: c_ast.Node) -> str:
+        """The attributes after a declarator, if this is the array bound that stands for them."""
+        bound, file = getattr(layer, "dim", None), self._scope.file
+        if not isinstance(bound, c_ast.ID):
+            return ""
+        start = bound.coord.line
+        if not file.macros.is_attribute(file.tokens.texts[start]):
+            return ""
+        return join(file.tokens.texts[start : file.verbatim[start]])
 
-    def _bound(self, ast: c_ast.ArrayDecl) -> list[str | Node]:
+    def _suffix(self, ast: c_ast.Node) -> list[str | Node]:
+        """A list of parameters, or an array's bound."""
+        if isinstance(ast, c_ast.FuncDecl):
+            with self._scope.inside(Block()):
+                return [self.parameters(ast)]
+        if not isinstance(ast, c_ast.ArrayDecl):
+            raise Frozen
         words = " ".join(ast.dim_quals)
         if ast.dim is None:
             return [f"[{words}]"]
@@ -229,7 +230,7 @@ class Declarations:
             return False
         if qualifier not in scope.macros.roles and qualifier not in vocabulary.VOLATILE:
             scope.use_unknown(qualifier)
-        return not all(word in _NEVER_VOLATILE or "restrict" in word.lower() for word in meant)
+        return not all(word in vocabulary.HARMLESS or "restrict" in word.lower() for word in meant)
 
     def _base(self, ast: c_ast.Node) -> tuple[str, str]:
         """The text and the type of `unsigned int`, `real` or `struct s`."""
@@ -249,7 +250,7 @@ class Declarations:
         scope, first = self._scope, words[0]
         if first in scope.typedefs:
             return self._opaque if scope.typedefs[first] == UNKNOWN else scope.typedefs[first]
-        if first in scope.macros.roles or first in _NUMBERS:
+        if first in scope.macros.roles or first in vocabulary.NUMBERS:
             return ARITHMETIC
         return UNKNOWN if first == "void" else None
 

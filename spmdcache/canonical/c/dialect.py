@@ -143,14 +143,14 @@ class Translator:
 
     def _attribute(self, item: Item, index: int) -> int:
         end = index
-        while self._is_attribute(self._text(end)):
+        while self._macros.is_attribute(self._text(end)):
             end = self.end_of_use(end)
         before = item.plain[-1].type if item.plain else "SEMI"
         trails = self._text(end) in ("=", ";", ",", ")")
         misplaced = before in ("STRUCT", "UNION", "ENUM", "RBRACE") or (
             trails and before not in ("ID", "RPAREN", "RBRACKET")
         )
-        if misplaced and not (before == "RBRACE" and self._text(end) in vocabulary.SPECIFIERS):
+        if misplaced and not (before == "RBRACE" and self._text(end) in vocabulary.TYPE_KEYWORDS):
             item.frozen = True
         elif trails:  # as a last array bound it keeps its place in the declarator
             self.verbatim[index] = end
@@ -162,9 +162,6 @@ class Translator:
         else:
             item.plain.append(Token("CONST", join(self._texts[index:end]), index))
         return end
-
-    def _is_attribute(self, text: str) -> bool:
-        return text in vocabulary.ATTRIBUTES or self._macros.roles.get(text) is Role.ATTRIBUTE
 
     def _macro(self, item: Item, index: int) -> int:
         name, end = self._texts[index], self.end_of_use(index)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from spmdcache.canonical.c.program import Program
-from spmdcache.canonical.c.tokens import NUMBER, Tokens, is_table
+from spmdcache.canonical.c.tokens import NUMBER, Tokens, is_table, is_word
 from spmdcache.canonical.c.tree import Block, Commutative, Node, Statement, Symbol, walk
 
 _ENTRY_OR_COMMENT = re.compile(rf"//[^\n]*|/\*(?s:.*?)\*/|({NUMBER.pattern})")
@@ -49,26 +48,42 @@ def first_difference(a: Program, b: Program, *, operands_commute: bool) -> Spots
     at = _first_unmatched(first, second), _first_unmatched(second, first)
     if at == (None, None):
         pairs = zip(first, second, strict=True)
-        at = next(((x[1], y[1]) for x, y in pairs if x[0] != y[0]), at)
+        at = next(((p[1], q[1]) for p, q in pairs if p[0] != q[0]), at)
     if at == (None, None):  # the same statements, nested or named otherwise
-        at = _first_other_token(a.file.tokens, b.file.tokens)
+        x, y = a.file.tokens, b.file.tokens
+        i, j = _first_other_token(x, _all(x), y, _all(y)) or (0, 0)
+        return _spot(x, i), _spot(y, j)
     if at[0] is None or at[1] is None:
         return _spot(a.file.tokens, at[0]), _spot(b.file.tokens, at[1])
     return _narrowed(a.file.tokens, at[0], b.file.tokens, at[1])
 
 
 def _narrowed(a: Tokens, at_a: int, b: Tokens, at_b: int) -> Spots:
-    """Within two statements: where a literal differs, else where their first lines part."""
-    for x, y in zip(_literals(a, at_a), _literals(b, at_b), strict=False):
+    """Within two statements: where a literal differs, else where a token does."""
+    first, second = _extent(a, at_a), _extent(b, at_b)
+    for x, y in zip(_literals(a, first), _literals(b, second), strict=False):
         if x.literal != y.literal:
             return x, y
-    x, y = Spot(a.source, a.offsets[at_a]), Spot(b.source, b.offsets[at_b])
-    rests = [spot.source[spot.offset : spot.source.index("\n", spot.offset)] for spot in (x, y)]
-    if rests[0] == rests[1] and a.texts != b.texts:  # its names mean other things
-        at_a, at_b = _first_other_token(a, b)
-        return _spot(a, at_a), _spot(b, at_b)
-    shared = sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, *rests)))
-    return Spot(a.source, x.offset + shared), Spot(b.source, y.offset + shared)
+    # Equal tokens with another meaning: an earlier declaration is to blame.
+    at = _first_other_token(a, first, b, second) or _first_other_token(a, _all(a), b, _all(b))
+    at_a, at_b = at or (at_a, at_b)
+    return _spot(a, at_a), _spot(b, at_b)
+
+
+def _all(tokens: Tokens) -> range:
+    return range(len(tokens.texts))
+
+
+def _extent(tokens: Tokens, start: int) -> range:
+    """A statement's tokens up to its end or its body; they may go on for many lines."""
+    texts = tokens.texts
+    for index in range(start, len(texts)):
+        text = texts[index]
+        if text[0] == "#" or text == ";" or (text == "{" and texts[index - 1] == ")"):
+            return range(start, index + 1)
+        if text == "(" and texts[index - 1] == "for":
+            return range(start, tokens.closer[index])
+    return range(start, len(texts))
 
 
 def _spot(tokens: Tokens, index: int | None) -> Spot | None:
@@ -84,12 +99,10 @@ def _first_unmatched(own: list[tuple[int, int]], other: list[tuple[int, int]]) -
     return None
 
 
-def _first_other_token(a: Tokens, b: Tokens) -> tuple[int, int]:
+def _first_other_token(a: Tokens, first: range, b: Tokens, second: range) -> tuple[int, int] | None:
     """A difference in more than a name comes first."""
-    pairs = enumerate(zip(a.texts, b.texts, strict=False))
-    differing = [(x.isidentifier() and y.isidentifier(), n) for n, (x, y) in pairs if x != y]
-    index = min(differing, default=(False, 0))[1]
-    return index, index
+    pairs = [(i, j) for i, j in zip(first, second, strict=False) if a.texts[i] != b.texts[j]]
+    return min(pairs, key=lambda p: is_word(a.texts[p[0]]) and is_word(b.texts[p[1]]), default=None)
 
 
 def _signatures(program: Program, operands_commute: bool) -> Iterator[tuple[int, int]]:
@@ -139,15 +152,12 @@ def _signature(nodes: list[Node], values: dict[Node, int], operands_commute: boo
     return hashes[nodes[0]]
 
 
-def _literals(tokens: Tokens, start: int) -> Iterator[Spot]:
-    """The numbers and strings of a statement, which may go on for many lines."""
-    for index in range(start, len(tokens.texts)):
+def _literals(tokens: Tokens, extent: range) -> Iterator[Spot]:
+    for index in extent:
         text, offset = tokens.texts[index], tokens.offsets[index]
         if is_table(text):
             found = (m.start() for m in _ENTRY_OR_COMMENT.finditer(tokens.source, offset) if m[1])
             for entry, place in zip(_SIGNED_ENTRY.findall(text), found, strict=False):
                 yield Spot(tokens.source, place, entry)
-        elif text[0] == "#" or text == ";" or (text == "{" and tokens.texts[index - 1] == ")"):
-            return
         elif NUMBER.fullmatch(text) or text[-1] == '"':
             yield Spot(tokens.source, offset, text)

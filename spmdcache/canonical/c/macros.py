@@ -17,7 +17,6 @@ _DIRECTIVE = re.compile(
 _DEFINE = re.compile(r"#define (\w+)(?:\(([^)]*)\))?(.*)")
 _INCLUDE = re.compile(r'#include ?(?:<(.*)>|"(.*)")')
 _OPERATORS = frozenset(split("( ) + - * / % < > <= >= == != && || ! ~ & | ^ << >> ? : ,"))
-_ARITHMETIC_TYPES = vocabulary.NUMBER_KEYWORDS | vocabulary.NUMBER_TYPES | {"complex"}
 _TAGS = vocabulary.TAG_KEYWORDS
 #: After these a word is not a variable.
 _SPELLS = _TAGS | {"##", ".", "->", "goto", "offsetof"}
@@ -104,7 +103,7 @@ class Macros:
         if parameters is None:
             if set(body) <= vocabulary.HARMLESS | vocabulary.VOLATILE:
                 return Role.QUALIFIER
-            if set(body) <= _ARITHMETIC_TYPES:
+            if set(body) <= vocabulary.NUMBERS:
                 return Role.TYPE
         if not self._is_operand(body, parameters or ()):
             return Role.OTHER
@@ -131,6 +130,9 @@ class Macros:
             return self._is_pure(head) and _groups(body[1:]) is not None
         plain = head[0] == '"' or (is_word(head) and head not in vocabulary.KEYWORDS)
         return plain and head not in parameters and _groups(body[1:]) is not None
+
+    def is_attribute(self, word: str) -> bool:
+        return word in vocabulary.ATTRIBUTES or self.roles.get(word) is Role.ATTRIBUTE
 
     def takes_arguments(self, name: str) -> bool:
         return any(d.parameters is not None for d in self._definitions[name])

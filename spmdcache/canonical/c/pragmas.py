@@ -7,14 +7,11 @@ import re
 from spmdcache.canonical.c.scope import Scope
 from spmdcache.canonical.c.tokens import WORD, is_word
 from spmdcache.canonical.c.tree import Node, Place, sequence
+from spmdcache.canonical.c.vocabulary import OPENMP_EXPRESSIONS
 
 _PIECE = re.compile(r'"(?:[^"\\]|\\.)*"|\w+|->|.')
 
-#: Clauses that hold only expressions, and those where keywords come first, up to a mark.
-_EXPRESSIONS = frozenset(
-    """aligned collapse copyin copyprivate final firstprivate flush nontemporal num_teams
-    num_threads priority private safelen shared simdlen thread_limit threadprivate""".split()  # noqa: SIM905
-)
+#: Clauses in which keywords come first, up to a mark.
 _KEYWORDS_UNTIL = {
     **dict.fromkeys(("depend", "if", "in_reduction", "lastprivate", "map", "reduction"), ":"),
     **dict.fromkeys(("schedule", "dist_schedule"), ","),
@@ -64,7 +61,7 @@ def _openmp_words(pieces: list[str]) -> tuple[set[int], set[int]]:
                 marked = True
             words.clear()
         elif depth == 0:
-            if marked or clause in _EXPRESSIONS or clause in ("if", "lastprivate"):
+            if marked or clause in OPENMP_EXPRESSIONS:
                 variables.update(words)
             elif clause in ("schedule", "default", "proc_bind"):
                 keywords.update(words)

@@ -8,7 +8,7 @@ from pycparser import c_ast
 
 from spmdcache.canonical.c.declarations import Declarations, defines_type
 from spmdcache.canonical.c.dependence import assign_levels, summarize
-from spmdcache.canonical.c.dialect import Item
+from spmdcache.canonical.c.dialect import VERBATIM, Item
 from spmdcache.canonical.c.parser import File
 from spmdcache.canonical.c.scope import Scope
 from spmdcache.canonical.c.statements import Statements
@@ -83,9 +83,12 @@ class _Builder:
 
     def _declare_unread(self, ast: c_ast.Node) -> None:
         """A name from an item that we did not read is not the library's, and may be anything."""
+        name = getattr(ast, "name", None)
+        if name is None or name == VERBATIM or name in self._file.macros.roles:
+            return
         if isinstance(ast, c_ast.Typedef):
-            self._scope.typedefs[ast.name] = "?v"
-        elif (name := getattr(ast, "name", None)) and name not in self._file.macros.roles:
+            self._scope.typedefs[name] = "?v"
+        else:
             self._scope.declare(name, "?v", "file").pinned = True
 
     def _external(self, item: Item, ast: c_ast.Node) -> Statement:

@@ -33,6 +33,7 @@ NUMBER_TYPES = _words(
     for speed in ("", "_fast", "_least")
     for bits in (8, 16, 32, 64)
 }
+NUMBERS = NUMBER_KEYWORDS | NUMBER_TYPES | {"complex"}
 
 CONSTANTS = _words(
     """true false I _Complex_I INFINITY NAN HUGE_VAL HUGE_VALF
@@ -64,6 +65,12 @@ LOOPY_DIVISIONS = frozenset(
     for operation in ("floor_div", "mod")
     for sign in ("", "_pos_b")
     for bits in (8, 16, 32, 64)
+)
+
+#: Clauses that, short of a modifier and its colon, hold only expressions.
+OPENMP_EXPRESSIONS = _words(
+    """aligned collapse copyin copyprivate final firstprivate flush if lastprivate nontemporal
+    num_teams num_threads priority private safelen shared simdlen thread_limit threadprivate"""
 )
 
 #: Headers whose macros behave like constants and functions, even when included in quotes.

@@ -42,6 +42,7 @@ PROGRAMS = {
         4,
     ),
     "pasted names": ("#define V(n) (v##n)", "int v1 = 4, v2 = 5; r = V(1) * 10 + V(2);", 45),
+    "a name from a macro": ("#define V(n) (v##n)\nint V(1) = 4;", "int a = 2; r = V(1) * a;", 8),
     "pasted new names": ("#define T(n) int t##n = 7;", "int a = 1; { T(0) T(1) r = a; }", 1),
     "a field as an argument": (
         "#define GET(s, f) ((s).f)\nstruct s { int x; };",

@@ -10,7 +10,9 @@ import ffcx.codegeneration
 import loopy as lp
 import numpy as np
 import pytest
+import sympy
 from support import c_code
+from sympy.utilities.codegen import C99CodeGen
 
 import spmdcache
 
@@ -63,4 +65,20 @@ def loopy_code(first, second, order):
 def test_loopy_output_converges_though_it_sorts_names_as_strings():
     texts = [loopy_code("t9", "t10", [0, 1, 2, 3]), loopy_code("t1", "t2", [1, 3, 0, 2])]
     assert spmdcache.compare(*texts).kind == "statement-order"
+    assert spmdcache.canonicalize(texts[0]) == spmdcache.canonicalize(texts[1])
+
+
+def sympy_code(names):
+    x, y, z = sympy.symbols(names)
+    jacobian = sympy.Matrix([x * sympy.cos(y * z), sympy.exp(x + z)]).jacobian([x, y, z])
+    out = sympy.MatrixSymbol("out_" + names[0], 2, 3)
+    generator = C99CodeGen()
+    routine = generator.routine("f", [sympy.Eq(out, jacobian)], [x, y, z, out])
+    return generator.write([routine], "f", header=False)[0][1]
+
+
+def test_sympy_output_converges_despite_its_quoted_header():
+    texts = [sympy_code("a b c"), sympy_code("u w v")]
+    assert '#include "f.h"' in texts[0]
+    assert spmdcache.compare(*texts).kind == "operand-order"
     assert spmdcache.canonicalize(texts[0]) == spmdcache.canonicalize(texts[1])
