@@ -21,6 +21,7 @@ _USED = {
         "namespace",
         "visualise",
     ),
+    "ffcx.options:_load_options": (),
     "ffcx.naming:form_name": ("original_form", "form_id", "prefix"),
     "ffcx.naming:expression_name": ("expression", "prefix"),
     "ffcx.codegeneration.jit:UFC_FORM_DECL": None,

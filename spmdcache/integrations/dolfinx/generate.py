@@ -41,7 +41,7 @@ def generate(ufl_object: Any, options: Mapping[str, Any], *, visualise: bool) ->
             kind, subject = "expression", (canonical_form(ufl_object[0]), ufl_object[1])
             symbol = ffcx.naming.expression_name(subject, NAMESPACE)
         (_, code), _ = ffcx.compiler.compile_ufl_objects(
-            [subject], dict(options), namespace=NAMESPACE, visualise=visualise
+            [subject], ffcx.get_options(options), namespace=NAMESPACE, visualise=visualise
         )
     declarations = f"{_types(options['scalar_type'])}\nextern ufcx_{kind} {symbol};\n"
     return Generated(code, symbol, declarations, _bindings(declarations))

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import dolfinx.jit
-import ffcx
+import ffcx.options
 import numpy as np
 import ufl
 
@@ -100,7 +100,10 @@ def _check_kind(ufl_object: Any) -> None:
 
 
 def _ffcx_options(given: dict[str, Any] | None) -> dict[str, Any]:
-    options: dict[str, Any] = ffcx.get_options(given)
+    """What `ffcx.get_options` gives. Its log line would double the cost of a hit."""
+    options = {name: entry[1] for name, entry in ffcx.options.FFCX_DEFAULT_OPTIONS.items()}
+    for overrides in (*ffcx.options._load_options(), given or {}):
+        options.update(overrides)
     options["scalar_type"] = np.dtype(options["scalar_type"]).name
     return options
 
@@ -128,4 +131,5 @@ def _run_ffcx(ufl_object: Any, options: dict[str, Any], visualise: bool, comm: o
     return generate(ufl_object, options, visualise=visualise)
 
 
-_generate = wrap(_run_ffcx, Options(name=NAME, key=_key, identity=IDENTITY))
+# Canonical C takes longer to make than FFCx's own, so it is made only to be compared.
+_generate = wrap(_run_ffcx, Options(name=NAME, key=_key, identity=IDENTITY, respell=False))

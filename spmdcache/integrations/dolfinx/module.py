@@ -13,6 +13,7 @@ from typing import NamedTuple
 import ffcx.codegeneration
 
 from spmdcache.calls import collectives
+from spmdcache.canonical import canonicalize
 from spmdcache.integrations.dolfinx.generate import Generated
 from spmdcache.native import Library, Recipe, build
 
@@ -48,8 +49,17 @@ def recipe_for(extras: Extras, comm: object, name: str) -> Recipe:
 
 def load_module(generated: Generated, recipe: Recipe, comm: object, name: str) -> ModuleType:
     """A module with cffi's `ffi` and `lib`. Collective."""
-    library = build(generated.code, recipe, comm, name=name, respell=False, watch=False)
+    settings = collectives.settings_of(comm)
+    # A journal records the source that is compiled, and FFCx's spelling varies between runs.
+    journaled = settings.journal is not None and not settings.frozen
+    code = _canonical(generated.code) if journaled else generated.code
+    library = build(code, recipe, comm, name=name, respell=False, watch=False)
     return _module(library, generated.symbol, generated.bindings)
+
+
+@functools.cache
+def _canonical(code: str) -> str:
+    return canonicalize(code)
 
 
 def _toolchain() -> Recipe:

@@ -78,5 +78,8 @@ def test_a_warm_run_generates_nothing_and_only_rank_0_reads(cold, expected):
 def test_in_strict_mode_every_rank_generates_the_stored_kernels(cold, expected):
     launch, _ = cold
     seeds = {rank: {"PYTHONHASHSEED": 40 + rank} for rank in range(2)}
-    job = run_programs(launch, history=8, env={"SPMD_STRICT": 1}, rank_env=seeds)
+    strace = traced(launch, "strict")
+    job = run_programs(launch, history=8, env={"SPMD_STRICT": 1}, rank_env=seeds, prefix=strace)
     assert job.reports == [expected] * 2
+    assert trace(launch, "strict", 0)[1] == []
+    assert trace(launch, "strict", 1) == ([], [])

@@ -85,6 +85,22 @@ def test_dolfinx_objects_have_the_keys_of_their_ufl_counterparts():
     assert key(fem.Constant(domain, 2.0)) == key(ufl.Constant(domain))
 
 
+def test_options_in_a_file_count_and_those_of_the_call_come_first(launch):
+    (launch.folder / "ffcx_options.json").write_text('{"epsilon": 1e-13, "table_atol": 1e-10}')
+    script = """
+        import re, ufl
+        from dolfinx import fem
+        from spmdcache.integrations.dolfinx import install
+        from support.dolfinx_programs import square
+        from support.jobs import report
+
+        install()
+        form = fem.form(2.0 * ufl.dx(square()), form_compiler_options={"epsilon": 1e-12})
+        report(re.findall(r"'(?:epsilon|table_atol)': ([\\de-]+)", form.code[1]))
+    """
+    assert launch(script, 1).reports == [["1e-12", "1e-10"]]
+
+
 def test_run_leaves_it_to_the_script_to_start_petsc_with_its_options(launch):
     (launch.folder / "solve.py").write_text("""
 import sys, petsc4py
