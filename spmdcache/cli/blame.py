@@ -105,7 +105,7 @@ def _effect(change: Change) -> dict[str, str | None]:
     before, after = change
     if before is None or after is None:
         return {"call": None, "what": "calls", "kind": "call-order", "evidence": ""}
-    call = f"{before.function}({before.arguments})"
+    call = f"{before.function}({clip(before.arguments)})"
     if before.key != after.key:
         evidence = "; ".join(changed_parts(before.parts, after.parts))
         return {"call": call, "what": "key", "kind": "key", "evidence": evidence}

@@ -52,7 +52,7 @@ class Finding:
             "raw": "the generator's output differs; canonicalization repairs it",
         }[self.what]
         return [
-            f"{self.function}({self.arguments}) at {self.site}",
+            f"{self.function}({clip(self.arguments)}) at {self.site}",
             f"  {subject}",
             f"  kind: {self.kind}" + (f" ({self.evidence})" if self.evidence else ""),
             f"  failure rate: {self.odd_runs / self.runs:.1%}: {self.odd_runs} of {self.runs} runs"

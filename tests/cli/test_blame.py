@@ -1,5 +1,4 @@
 import pytest
-
 from support.reruns import Shell, blamed, marked
 
 

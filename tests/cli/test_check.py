@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from support.reruns import Shell
 
 from spmdcache.cli import main
-from support.reruns import Shell
 
 MIXED = """
     import dataclasses, sys

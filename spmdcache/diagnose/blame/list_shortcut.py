@@ -15,13 +15,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType
+from types import BuiltinMethodType, CodeType
 from typing import Any
 
 from spmdcache.diagnose.trials.builtin_types import replace
 
 _DETOUR = "__spmdcache_detour__"
-_CONSUMERS = ("list", "sorted", "extend")
+_CALLEE = "__spmdcache_callee__"
 
 _natural_compile: Callable[..., Any] = compile
 
@@ -53,7 +53,7 @@ def close(scratch: str, is_program: Callable[[str], bool]) -> None:
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
     builtins.compile = compile_script
-    setattr(builtins, _DETOUR, _detour)
+    vars(builtins).update({_DETOUR: _detour, _CALLEE: _callee})
     for cls in (set, frozenset):
         replace(cls, "__repr__", _shown)
 
@@ -64,6 +64,14 @@ def _detour(value: Any) -> Any:
     detour = _Detour(value)
     detour.original = value
     return detour
+
+
+def _callee(function: Any) -> Any:
+    """`function`, or a stand-in if it is one of those that take the shortcut."""
+    extends = type(function) is BuiltinMethodType and function.__qualname__ == "list.extend"
+    if extends or function is list or function is sorted:
+        return lambda items, /, **options: function(_detour(items), **options)
+    return function
 
 
 def _shown(elements: Any) -> str:
@@ -89,12 +97,11 @@ def _compiled(source: str | bytes, file: str, scratch: Path) -> CodeType:
 def _rewrite(node: ast.AST) -> None:
     match node:
         case ast.Starred(ctx=ast.Load()) | ast.AugAssign(op=ast.Add()):
-            node.value = _with_detour(node.value)
-        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name), args=[first]):
-            if name in _CONSUMERS and not isinstance(first, ast.Starred):
-                node.args = [_with_detour(first)]
+            node.value = _through(_DETOUR, node.value)
+        case ast.Call(args=[only]) if not isinstance(only, (ast.Starred, ast.Constant)):
+            node.func = _through(_CALLEE, node.func)
 
 
-def _with_detour(value: ast.expr) -> ast.expr:
-    function = ast.copy_location(ast.Name(_DETOUR, ast.Load()), value)
+def _through(name: str, value: ast.expr) -> ast.expr:
+    function = ast.copy_location(ast.Name(name, ast.Load()), value)
     return ast.copy_location(ast.Call(function, [value], []), value)

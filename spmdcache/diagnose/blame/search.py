@@ -62,6 +62,8 @@ class Search:
                 guilty = self._guilty_lines()
             except _Noise:
                 continue
+            # Side by side here; `_cause` would ask for them one at a time.
+            self._run(self._trial(guilty[line], [line], frozenset([line])) for line in guilty)
             causes = [self._cause(line, guilty[line], guilty) for line in sorted(guilty)]
             return Verdict(causes, len(self._sets), self._outputs.noise)
 
@@ -142,11 +144,19 @@ class Search:
         groups: list[tuple[Line, ...]] = []
         for line in lines:
             peers = [other for other in lines if self._sets[line] & self._sets[other]]
-            for size in {2, len(peers) - 1, len(peers)} - {0, 1}:
+            pairs = itertools.combinations(peers, 2)
+            groups += [pair for pair in pairs if self._may_cancel(disorder, pair)]
+            for size in {len(peers) - 1, len(peers)} - {0, 1, 2}:
                 groups += itertools.combinations(peers, size)
         changed = self._changed([self._trial(disorder, group) for group in groups])
         harmless = (group for group, differs in zip(groups, changed, strict=True) if not differs)
         return set(itertools.chain.from_iterable(harmless))
+
+    def _may_cancel(self, disorder: Disorder, pair: Iterable[Line]) -> bool:
+        """If only their relative order matters, reversing either of two lines does the same."""
+        a, b = self._run(self._trial(disorder, [line]) for line in pair)
+        may_be_alike = bool(a.failure or b.failure) or not self._outputs.change(a, b)
+        return may_be_alike or disorder.order != "reversed"
 
     def _cause(self, line: Line, disorder: Disorder, guilty: Iterable[Line]) -> Cause:
         """Of the stacks that lead to `line`, finds one on which the order matters."""

@@ -69,5 +69,6 @@ def age(obj: object) -> int:
 
 def _subclasses(cls: type) -> Iterator[type]:
     yield cls
+    subclass: type
     for subclass in type.__subclasses__(cls):
         yield from _subclasses(subclass)

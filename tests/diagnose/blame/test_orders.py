@@ -18,6 +18,7 @@ WAYS = [
     "out = tuple(frozenset(s))",
     "out.extend(s)",
     "out += s",
+    "make = list; out = make(s)",
     "out = ''.join(s)",
     "out = [s.pop() for _ in range(5)]",
     "out = sorted(s, key=len)",
