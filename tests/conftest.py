@@ -2,7 +2,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-
 from support.caches import cache, comm  # noqa: F401
 from support.jobs import Launcher
 

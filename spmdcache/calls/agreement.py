@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from spmdcache.calls.petsc import phase
 from spmdcache.calls.site import call_site
 from spmdcache.collective.group import Factions, Group
-from spmdcache.diagnose.ranks import named
 from spmdcache.errors import KeyMismatchError
 from spmdcache.keys.parts import Part
+from spmdcache.ranks import named
 
 _MOST_FACTIONS = 8
 _MOST_PARTS = 6

@@ -10,9 +10,9 @@ from spmdcache.cli.rerun import say
 from spmdcache.diagnose.drift import Tolerance
 from spmdcache.diagnose.journal_reader import RunJournal
 from spmdcache.diagnose.parting import Comparison
-from spmdcache.diagnose.ranks import named
 from spmdcache.diagnose.wording import as_json, counted
 from spmdcache.errors import SPMDError
+from spmdcache.ranks import named
 
 FORMAT = 1
 _HEADINGS = {

@@ -11,8 +11,8 @@ from typing import Any, NoReturn, TypeVar
 
 from spmdcache.collective.channel import Channel
 from spmdcache.collective.parcels import Failure, Parcel, attempt, dumps, loads, pack
-from spmdcache.diagnose.ranks import named
 from spmdcache.errors import CollectiveTimeoutError, GenerationError, KeyMismatchError
+from spmdcache.ranks import named
 from spmdcache.settings import LEAST_STRICT_FIRST, Settings
 
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from spmdcache.collective.runtime import library
-from spmdcache.diagnose.ranks import named
 from spmdcache.errors import CollectiveTimeoutError
+from spmdcache.ranks import named
 
 WARN_AFTER = 60.0
 

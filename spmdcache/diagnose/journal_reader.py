@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from spmdcache.diagnose.journal import FORMAT
-from spmdcache.diagnose.ranks import named
 from spmdcache.errors import SPMDError
+from spmdcache.ranks import named
 
 Entry = dict[str, Any]
 

@@ -11,10 +11,10 @@ from spmdcache.diagnose import drift
 from spmdcache.diagnose.classify import compare
 from spmdcache.diagnose.difference import Kind
 from spmdcache.diagnose.journal_reader import Entry, JournalError, RankJournal, RunJournal
-from spmdcache.diagnose.ranks import named
 from spmdcache.diagnose.trials.samples import quoting
 from spmdcache.diagnose.wording import counted
 from spmdcache.keys import Part, changed_parts
+from spmdcache.ranks import named
 
 
 class Parting(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from spmdcache.diagnose.classify import severity
 from spmdcache.diagnose.difference import Difference, Kind
-from spmdcache.diagnose.ranks import named
 from spmdcache.diagnose.wording import clip, counted
+from spmdcache.ranks import named
 
 FORMAT = 1
 MAX_VARIANTS = 32  # listed, besides later ones that differ more

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from spmdcache.diagnose.classify import severity
-from spmdcache.diagnose.ranks import spans
 from spmdcache.diagnose.trials.recorder import Result, Step
 from spmdcache.diagnose.trials.runner import Run
 from spmdcache.diagnose.trials.samples import Sample, classify
 from spmdcache.diagnose.wording import clip
 from spmdcache.keys import changed_parts
+from spmdcache.ranks import spans
 
 CONFIDENCE = 0.95
 _VARIANTS_CLASSIFIED = 8

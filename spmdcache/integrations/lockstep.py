@@ -23,8 +23,8 @@ from spmdcache.calls.context import context_of
 from spmdcache.collective import runtime, waits, world
 from spmdcache.collective.alarm import Alarm
 from spmdcache.collective.channel import Channel
-from spmdcache.diagnose.ranks import named
 from spmdcache.errors import CollectiveTimeoutError, SettingsError, SPMDError
+from spmdcache.ranks import named
 
 _MEETING = "the end of the test"
 _ALARMED = "the test has already failed"

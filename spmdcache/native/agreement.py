@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, NoReturn
 
 from spmdcache.calls import collectives
-from spmdcache.diagnose.ranks import spans
 from spmdcache.errors import KeyMismatchError
 from spmdcache.native.recipe import Recipe
 from spmdcache.native.spelling import Source
+from spmdcache.ranks import spans
 
 
 class _Claim(NamedTuple):

@@ -158,8 +158,8 @@ def inner(n):
 def generate(n):
     import vendor, pystencils
     from lazy import late, degree
-    vendor.degree = degree
-    return inner(n) + helpers.twice(n) + late() + shapes.cells.SIDES + vendor.VALUE + len(pystencils.__dict__)
+    vendor.degree, vendor.framework = degree, pystencils
+    return inner(n) + helpers.twice(n) + late() + shapes.cells.SIDES + vendor.VALUE
 
 generate(1)
 print(generate.cache_info().misses)

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from spmdcache.diagnose.ranks import named
 from spmdcache.diagnose.sources import InputError, read_file
 from spmdcache.diagnose.wording import clip, counted, excerpts
+from spmdcache.ranks import named
 
 FORMAT = 1
 _LISTED = 6

@@ -13,6 +13,7 @@ from typing import Any
 
 import cloudpickle
 
+from spmdcache.collective import runtime
 from spmdcache.diagnose.trials.recorder import Recorder, Result
 from spmdcache.diagnose.trials.runner import Call
 from spmdcache.diagnose.trials.samples import sample
@@ -37,9 +38,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _world() -> object:
     """A trial is one rank, which stands for any communicator."""
-    from mpi4py import MPI
-
-    return MPI.COMM_WORLD
+    return runtime.library().COMM_WORLD
 
 
 def pack(

@@ -18,11 +18,11 @@ import ufl
 
 from spmdcache.calls import Named, Options, collectives
 from spmdcache.decorator import wrap
-from spmdcache.diagnose.ranks import spans
 from spmdcache.integrations.dolfinx.generate import IDENTITY, Generated, generate
 from spmdcache.integrations.dolfinx.module import Extras, extras_of, load_module, recipe_for
 from spmdcache.keys import fingerprint
 from spmdcache.native import Recipe
+from spmdcache.ranks import spans
 
 log = logging.getLogger("spmdcache")
 

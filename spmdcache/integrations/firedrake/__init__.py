@@ -16,6 +16,7 @@ import importlib.metadata
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from spmdcache import settings
 from spmdcache.integrations.firedrake.loopy_caches import importing
@@ -95,7 +96,7 @@ def uninstall() -> None:
 
 
 def _patch() -> None:
-    functions = {}
+    functions: dict[Any, Any] = {}
     for part in [importlib.import_module(f"{__name__}.{name}") for name in _PARTS]:
         functions.update(getattr(part, "FUNCTIONS", {}))
         for (owner, name), value in getattr(part, "ATTRIBUTES", {}).items():

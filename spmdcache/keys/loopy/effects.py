@@ -217,7 +217,7 @@ class _Scanner:
 
 def _has_distinct_cells(variable: Any) -> bool:
     """Whether different indices are different cells, which explicit strides need not give."""
-    tags = getattr(variable, "dim_tags", None) or ()
+    tags = list(getattr(variable, "dim_tags", None) or ())
     if len(tags) == 1:
         stride = getattr(tags[0], "stride", 0)
         return stride is lp.auto or (p.is_constant(stride) and stride != 0)
