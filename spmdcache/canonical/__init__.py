@@ -118,9 +118,13 @@ class _Walk:
             assign = object.__setattr__  # works on frozen ones, and skips __post_init__
         else:
             return obj
-        result = copy.copy(obj) if changed else obj
-        for place, item in changed.items():
-            assign(result, place, item)
+        try:
+            result = copy.copy(obj) if changed else obj
+            if result is not obj:  # a container that cannot change may be its own copy
+                for place, item in changed.items():
+                    assign(result, place, item)
+        except (AttributeError, TypeError):  # it refuses to be copied or assigned to
+            return obj
         return result
 
     def _changes(self, items: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

@@ -59,6 +59,8 @@ class Declarations:
         if ast.name is None:  # only a struct or an enum
             if ast.quals or ast.storage:
                 raise Frozen
+            if place != "file":
+                self._scope.wall()
             return [self._base(ast.type)[0], ""]
         if isinstance(ast, c_ast.Typedef):
             return self._typedef(ast)
@@ -67,7 +69,7 @@ class Declarations:
         if place == "parameter" and ctype[0] in "AF":
             bound = getattr(ast.type, "dim_quals", None) or ()
             ctype = self._pointer(bound) + (ctype[1:] if ctype[0] == "A" else ctype)
-        if place in ("local", "counter") and ("extern" in ast.storage or ctype[0] == "F"):
+        if place in ("local", "counter") and ("extern" in self._storage(ast) or ctype[0] == "F"):
             raise Frozen  # another name for something at file scope
         symbol = self._symbol(ast, ctype, place)
         parts = [declarator.specifiers, *declarator.around(symbol)]
@@ -110,7 +112,7 @@ class Declarations:
         symbol.exposed |= ctype[0] == UNKNOWN
         if ctype[-1] == "v" and place in ("local", "counter"):
             scope.barrier()
-        scope.reaches_out |= bool(ast.storage) and not symbol.constant
+        scope.reaches_out |= bool(self._storage(ast)) and not symbol.constant
         if place != "file":
             scope.access(Place(symbol), write=True)
             return symbol
@@ -123,6 +125,16 @@ class Declarations:
             self._prototypes.add(ast.name)
         return symbol
 
+    def _storage(self, ast: c_ast.Decl) -> set[str]:
+        """The storage classes that a declaration may have, also through macros."""
+        macros, found = self._scope.macros, set(ast.storage)
+        for word in ast.quals:
+            if word in macros.roles:
+                found |= macros.reach(word) & vocabulary.STORAGE
+            elif word.isupper() and is_word(word) and "RESTRICT" not in word and ast.init is None:
+                found.add("extern")
+        return found
+
     def _typedef(self, ast: c_ast.Typedef) -> list[str | Node]:
         scope = self._scope
         declarator = self._declarator(ast)
@@ -130,6 +142,8 @@ class Declarations:
         scope.typedefs[ast.name] = declarator.type if same else UNKNOWN
         scope.use_name(ast.name, declares=True)
         if not scope.at_file_scope:
+            if declarator.type[0] == "F":
+                raise Frozen  # what it declares is no variable
             scope.wall()
             scope.typedefs[ast.name] = UNKNOWN  # it may hide another, and only for a while
         return [declarator.specifiers, *declarator.around(ast.name)]
@@ -219,6 +233,7 @@ class Declarations:
             return False
         words = WORD.findall(qualifier)
         meant = {t for word in words for meaning in scope.macros.meanings(word) for t in meaning}
+        meant.update(*map(scope.macros.reach, words))
         if meant & {"cleanup", "__cleanup__"}:
             raise Frozen  # a hidden call, in the order of the declarations
         scope.pin_words(words + [word for token in meant for word in WORD.findall(token)])
@@ -227,7 +242,7 @@ class Declarations:
                 scope.use_name("__attribute__", declares=True)
             if any(scope.lookup(word) for word in meant):
                 scope.barrier()
-            return False
+            return bool(meant & {"alias", "__alias__", "weakref", "__weakref__"})
         if qualifier not in scope.macros.roles and qualifier not in vocabulary.VOLATILE:
             scope.use_unknown(qualifier)
         return not all(word in vocabulary.HARMLESS or "restrict" in word.lower() for word in meant)
@@ -261,12 +276,15 @@ class Declarations:
             raise Frozen
         members = ast.values if keyword == "enum" else ast.decls
         if ast.name is not None:
-            tag = f"{keyword} {ast.name}"
+            tag = ast.name
+            is_known = tag in scope.reserved or not scope.macros.standard
             scope.use_name(tag, declares=tag not in self._defined_tags or members is not None)
             if members is None:
-                return tag
+                return f"{keyword} {tag}"
             if scope.at_file_scope:
                 self._defined_tags.add(tag)
+                # It may complete a type that later items use through a typedef or a variable.
+                scope.anchored |= is_known
         start = ast.coord.line
         while tokens.texts[start] != keyword:
             start -= 1

@@ -5,6 +5,7 @@ Nothing is lost: a token that stands for several keeps their text, or the place 
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 
 from pycparser import c_ast
@@ -190,13 +191,20 @@ class Translator:
         """A macro that is more than an operand: readable only between two statements."""
         before = item.plain[-2].type if len(item.plain) > 1 else ""
         has_semicolon = self._text(end) == ";"
-        if before not in _STARTS_STATEMENT or not (whole or has_semicolon):
+        stands_alone = before in _STARTS_STATEMENT and index not in self._in_loop_heads
+        if not (stands_alone and (whole or has_semicolon)):
             item.frozen = True
             if not whole:
                 return end
         self.statements.add(index)
         item.plain.append(Token("SEMI", ";", index))
         return end + has_semicolon
+
+    @functools.cached_property
+    def _in_loop_heads(self) -> set[int]:
+        """Where a semicolon ends no statement."""
+        heads = (start for start in self._closer if self._texts[start - 1] == "for")
+        return {index for start in heads for index in range(start, self._closer[start])}
 
 
 def _are_pragmas(lines: list[str]) -> bool:

@@ -88,7 +88,9 @@ class Expressions:
             return self._identifier(ast)
         if kind is c_ast.ArrayRef:
             base = self._locate(ast.name)
-            index = self.value(ast.subscript)
+            if isinstance(ast.name, c_ast.ID) and base[1] is None and base[0].type == ARITHMETIC:
+                raise Frozen  # `(N)[p]` needs its parentheses if N is -1
+            index = self.argument(ast.subscript)
             type_, place = self._element(*base, index)
             return Node(("", "[", "]"), (enclose(base[0], POSTFIX), index), type_), place
         if kind is c_ast.UnaryOp and ast.op == "*":
@@ -109,7 +111,7 @@ class Expressions:
             scope.hazards += symbol in scope.unset
             return symbol, Place(symbol)
         if name == VERBATIM:
-            return scope.macro_use(ast.coord.line), None
+            return self._macro(ast.coord.line), None
         role = scope.macros.roles.get(name)
         scope.use_name(name)
         is_known = name in vocabulary.CONSTANTS and not (name == "I" and scope.macros.foreign)
@@ -119,11 +121,18 @@ class Expressions:
             return Node((name,), (), "P?"), None
         return self._unknown(ast), None
 
+    def _macro(self, start: int) -> Node:
+        scope, texts = self._scope, self._scope.file.tokens.texts
+        may_be_type = any(body[:1] != ["("] for body in scope.macros.meanings(texts[start]))
+        if may_be_type and _may_be_cast(texts, start, scope.file.verbatim[start]):
+            raise Frozen
+        return scope.macro_use(start)
+
     def _unknown(self, ast: c_ast.ID) -> Node:
         """A name from a header: a variable, a constant, a type or a macro."""
         self._scope.use_unknown(ast.name)
         self._scope.barrier()
-        if _may_be_cast(self._scope.file.tokens.texts, ast.coord.line):
+        if _may_be_cast(self._scope.file.tokens.texts, ast.coord.line, ast.coord.line + 1):
             raise Frozen
         return Node((ast.name,))
 
@@ -228,13 +237,15 @@ class Expressions:
 
     def _cast(self, ast: c_ast.Cast) -> Node:
         name = self._type_name(ast.to_type)
+        self._scope.hazards += name.form[0] != "double"  # `x < 1e9 && (int) x > 3`
         return Node(("(", ") ", ""), (name, enclose(self.value(ast.expr), UNARY)), name.type, UNARY)
 
     def _compound_literal(self, ast: c_ast.CompoundLiteral) -> Node:
         if getattr(ast, "storage", None):
             raise Frozen
         self._scope.barrier()  # an object with no name to track it by
-        return Node(("(", ")", ""), (self._type_name(ast.type), self.value(ast.init)))
+        # Only parentheses hide its commas from a macro such as `assert`.
+        return Node(("((", ")", ")"), (self._type_name(ast.type), self.value(ast.init)))
 
     def _conditional(self, ast: c_ast.TernaryOp) -> Node:
         condition = enclose(self.value(ast.cond), tree.OR)
@@ -253,6 +264,9 @@ class Expressions:
         name = ast.name.name if isinstance(ast.name, c_ast.ID) else ""
         arguments = [self.argument(part) for part in (ast.args.exprs if ast.args else ())]
         symbol = scope.lookup(name)
+        is_local = symbol is not None and symbol.place != "file"
+        if name and not is_local and scope.file.tokens.texts[ast.name.coord.line + 1] == ")":
+            raise Frozen  # `(sqrt)(x)` is the function even where `sqrt(x)` is a macro
         if symbol is None and self._is_pure(name, arguments):
             scope.use_name(name)
             function, ctype = Node((name,)), ARITHMETIC if _are_numbers(arguments) else UNKNOWN
@@ -304,13 +318,13 @@ def _are_numbers(nodes: list[Node]) -> bool:
     return all(node.type == ARITHMETIC for node in nodes)
 
 
-def _may_be_cast(texts: list[str], index: int) -> bool:
+def _may_be_cast(texts: list[str], start: int, end: int) -> bool:
     """Whether a name stands as in `(T) -b`, which is a cast if it is a type, else a difference."""
-    if (texts[index - 1], texts[index + 1]) != ("(", ")"):
+    if (texts[start - 1], texts[end]) != ("(", ")"):
         return False
-    before = texts[index - 2]
+    before = texts[start - 2]
     is_argument = before.isidentifier() and before not in ("return", "case", "else", "do")
-    return texts[index + 2] in _AMBIGUOUS_AFTER_CAST and not is_argument
+    return texts[end + 1] in _AMBIGUOUS_AFTER_CAST and not is_argument
 
 
 def _is_tabular(node: Node) -> bool:

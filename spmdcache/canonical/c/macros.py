@@ -20,6 +20,7 @@ _OPERATORS = frozenset(split("( ) + - * / % < > <= >= == != && || ! ~ & | ^ << >
 _TAGS = vocabulary.TAG_KEYWORDS
 #: After these a word is not a variable.
 _SPELLS = _TAGS | {"##", ".", "->", "goto", "offsetof"}
+_OPENS_LABEL = frozenset(("(", ")", "{", "}", ",", ";", ":", "else", "do"))
 
 
 class Role(enum.Enum):
@@ -44,17 +45,24 @@ class _Definition:
 class Macros:
     """All definitions of a name count, wherever they stand and under whatever `#if`."""
 
-    def __init__(self, texts: Iterable[str]) -> None:
+    def __init__(self, texts: list[str]) -> None:
         self._definitions: dict[str, list[_Definition]] = {}
+        #: Macros that do not hold in all of the file.
         self._undefined: set[str] = set()
+        self._seen: set[str] = set()
         #: Macros' names and the names that their bodies mention.
         self.mentioned: set[str] = set()
         #: Whether a header that we know nothing of may define more.
         self.foreign = False
+        #: Whether all headers, quoted or not, are standard ones.
+        self.standard = True
         self.conditional = False
-        for token in texts:
+        start = 0
+        for index, token in enumerate(texts):
             if token[0] == "#":
+                self._seen.update(texts[start:index])
                 self._read(token)
+                start = index
         bodies = [d.body for found in self._definitions.values() for d in found]
         self.stringify = self.foreign or any("#" in body for body in bodies)
         self._pieces = {t for body in bodies for t in body if t.isalnum() or is_word(t)}
@@ -79,6 +87,7 @@ class Macros:
             if system is not None and not system.endswith(".h"):
                 raise NotUnderstood("a C++ header")
             self.foreign |= system is None and quoted not in vocabulary.SYSTEM_HEADERS
+            self.standard &= (system or quoted) in vocabulary.SYSTEM_HEADERS
         elif directive.startswith("#undef "):
             self._undefined.add(directive.split()[1])
         self.conditional |= directive.startswith("#if")
@@ -88,6 +97,8 @@ class Macros:
         body = split(text)
         if not _balanced(body) or not vocabulary.REFUSED.isdisjoint(body):
             raise NotUnderstood("a macro that changes the shape of the code")
+        if name in self._seen:
+            self._undefined.add(name)
         self._definitions.setdefault(name, []).append(_Definition(names, body))
         self.mentioned |= {name, *WORD.findall(text)}.difference(names or ())
 
@@ -158,7 +169,8 @@ class Macros:
         others = {word for word in (*use[1:], *self.reach(name)) if word in self._definitions}
         if not _SPELLS.isdisjoint(set(use).union(*map(self.reach, others))):
             return use
-        words = []
+        triples = zip(use, use[1:], use[2:], strict=False)
+        words = [word for before, word, after in triples if after == ":" and before in _OPENS_LABEL]
         for definition in self._definitions[name]:
             body, parameters = ["", *definition.body, ""], definition.parameters or ()
             spells_all = "offsetof" in body or ("{" in body and not _TAGS.isdisjoint(body))

@@ -111,8 +111,8 @@ class _Builder:
         is_new = scope.lookup(ast.decl.name) is None
         specifiers, left, symbol, *right = self._declarations.declare(ast.decl, "file", body)
         with scope.inside(body):
-            parameters = self._declarations.parameters(ast.decl.type)
             scope.reaches_out = False
+            parameters = self._declarations.parameters(ast.decl.type)
             self._statements.fill(body, ast.body)
         assert isinstance(symbol, Symbol)
         # Only what is known at a name's first mention holds however the items are ordered.

@@ -13,10 +13,9 @@ TYPE_KEYWORDS = NUMBER_KEYWORDS | {"void"}
 TAG_KEYWORDS = _words("struct union enum")
 ATTRIBUTES = _words("__attribute__ __attribute __declspec _Alignas alignas")
 VOLATILE = _words("volatile __volatile__ _Atomic")
+STORAGE = _words("static extern register _Thread_local __thread")
 #: Specifiers that do not change what reading or writing a variable does.
-HARMLESS = RESTRICT | _words(
-    "const static extern register inline __inline __inline__ _Noreturn _Thread_local __thread"
-)
+HARMLESS = RESTRICT | STORAGE | _words("const inline __inline __inline__ _Noreturn")
 SPECIFIERS = HARMLESS | VOLATILE | TYPE_KEYWORDS | TAG_KEYWORDS | {"typedef"}
 KEYWORDS = SPECIFIERS | _words(
     """break case continue default do else for goto if return sizeof switch while
@@ -86,7 +85,9 @@ SYSTEM_HEADERS = frozenset(
 #: With one of these the text is CUDA or OpenCL, or its meaning depends on what we would change.
 REFUSED = _words(
     """__global__ __device__ __host__ __shared__ __constant__ __kernel __global __local
-    __LINE__ __COUNTER__ asm __asm __asm__ auto __auto_type typeof __typeof __typeof__"""
+    __LINE__ __COUNTER__ asm __asm __asm__ auto __auto_type typeof __typeof __typeof__
+    typeof_unqual __typeof_unqual__ __real __real__ __imag __imag__ __extension__ __label__
+    __builtin_offsetof <: <% %:"""
 )
 #: Keywords of other languages, which would otherwise pass for the name of a type.
 NOT_TYPES = _words(

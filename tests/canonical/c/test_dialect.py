@@ -129,6 +129,66 @@ PROGRAMS = {
         "r = add(1, 2);",
         3,
     ),
+    "a macro as a loop's condition": (
+        "#define MORE i < 3",
+        "int i; for (i = 0; MORE; i++) r += i;",
+        3,
+    ),
+    "a macro as a cast": (
+        "typedef double real;\n#define REAL real",
+        "int b = 3; r = (REAL)(b) / 2 * 4 + (REAL) -b / 2 * 40;",
+        -54,
+    ),
+    "a macro for static": (
+        "#define KEPT static\nstatic int h(void) { KEPT int t; return ++t; }",
+        "int a[2]; a[1] = h(); a[0] = h(); r = 10 * a[0] + a[1];",
+        21,
+    ),
+    "a macro for extern": ("#define EXTERN extern\nint k = 4;", "EXTERN int k; r = k;", 4),
+    "a macro defined after a call": (
+        "#include <stdlib.h>\nint h(void) { int a[2]; srand(1); a[1] = rand(); a[0] = rand();"
+        " srand(1); return a[1] == rand(); }\n#define rand() (4)",
+        "r = h() + rand();",
+        5,
+    ),
+    "a label as an argument": (
+        "#define DO(s) do { s; } while (0)",
+        "int x = 1; DO(x: r += x); if (r < 3) goto x;",
+        3,
+    ),
+    "a negative macro as an index": ("#define M -1", "int a[] = {4, 5}; r = (M)[a + 1];", 4),
+    "commas in a macro's argument": (
+        "#include <assert.h>",
+        "int i = 1, a[2] = {1, 2}; assert(((int[]){1, 2})[i]); assert(a[(r++, i)]);",
+        1,
+    ),
+    "a function and not its macro": ("#include <tgmath.h>", "r = sizeof((sqrt)(2.0f));", 8),
+    "a struct completed after its typedef": (
+        "typedef struct s S; struct s { int a, b; }; S v = {1, 2};",
+        "r = v.b;",
+        2,
+    ),
+    "a tag declared again": (
+        "struct s { int a; };",
+        "struct s; struct s *p; struct s { int b, c; }; r = sizeof *p;",
+        8,
+    ),
+    "a function through a typedef": (
+        "int seven(void) { return 7; }",
+        "typedef int F(void); F seven; r = seven();",
+        7,
+    ),
+    "a parameter's bound with an effect": (
+        "int g = 1; static int h(int a[g++]) { return 1; }",
+        "int a = g, b = h(0), c = g; r = 100 * a + 10 * c + b;",
+        121,
+    ),
+    "two names for one variable": (
+        'int g = 1; extern int h __attribute__((alias("g")));',
+        "h = 3; g = 2; r = h; g = 5; h = 4; r += 10 * g;",
+        42,
+    ),
+    "text beyond ASCII": ("", 'int \xe9 = 2; r = \xe9 * sizeof "\xe9\u2028{";', 14),
     "joined lines": ("#define TWO \\\n 2", "int a\\\nb = TWO; // gone \\\n ab = 5;\n r = ab;", 2),
 }
 
@@ -153,6 +213,10 @@ def test_unknown_types_and_qualifiers_survive():
         "FUNC_PREFIX void f(const real_t *RESTRICT const p0, Mat p1, __m256d *p2)\n"
         "{\n  Vec *t0 = (Vec *) p1;\n  p2[0] = (__m256d) p0[0];\n  use(t0);\n}\n"
     )
+
+
+def test_an_unknown_qualifier_may_mean_extern():
+    assert "PETSC_EXTERN int k;" in canonicalize("int f(void) { PETSC_EXTERN int k; return k; }")
 
 
 def test_names_in_pragmas_follow_their_variables():
@@ -219,6 +283,9 @@ def test_line_ends_marks_and_comments_do_not_matter(messy):
         "int f(int x) { return __LINE__; }",
         "int f(int *x) { return x[0] _Alignas(16); }",
         "int f(x) int x; { return x; }",
+        "void f(double _Complex z) { { __real__ z = 2; } }",
+        "int f(int rem) { return __builtin_offsetof(div_t, rem); }",
+        "#define AT(x) (x + r)\nint f(int *a, int r) { return AT(a<:1:>); }",
         "#define OPEN {\nint f(int x) { if (x) OPEN return x; } }",
         "int f(int x) { return " + "(" * 2000 + "x" + ")" * 2000 + "; }",
     ],

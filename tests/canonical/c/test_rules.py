@@ -99,6 +99,7 @@ def test_respellings_become_one_text(first, second):
             "int t; if (n) t = i; if (n && t > 0) g = 1;",
             "int t; if (n) t = i; if (t > 0 && n) g = 1;",
         ),
+        ("if (x < 1e9 && (int) x > 3) g = 1;", "if ((int) x > 3 && x < 1e9) g = 1;"),
         ("if (r && r->x) g = 1;", "if (r->x && r) g = 1;"),
         ("if (n && i++) g = i;", "if (i++ && n) g = i;"),
         ("if (n) if (i) g = 1; else g = 2;", "if (n) { if (i) g = 1; } else g = 2;"),
