@@ -124,7 +124,7 @@ def _assemble(term: Term, parts: list[Any], *, keep_meshes: bool) -> Any:
     if isinstance(old, BaseFormOperator) and not isinstance(old, classes.Derivative):
         return _base_form_operator(old, parts)
     if isinstance(old, classes.Operator):
-        return old._ufl_expr_reconstruct_(*parts)
+        return _operator(old, parts[: len(old.ufl_operands)])
     if isinstance(old, classes.MultiIndex):
         return _multi_index(old, term.indices)
     if isinstance(old, classes.Zero) and term.indices:
@@ -141,6 +141,19 @@ def _assemble(term: Term, parts: list[Any], *, keep_meshes: bool) -> Any:
     if is_a(old, "firedrake.constant", "Constant"):
         return sys.modules["firedrake.constant"].Constant(np.zeros(old.ufl_shape), count=node.rank)
     return old if keep_meshes else _stand_in(old, node.rank, parts)
+
+
+def _operator(old: Any, operands: list[Any]) -> Any:
+    """Operands that were only alike are now one object, which must not simplify anything.
+
+    A conditional would drop its condition, and with it coefficients that have positions.
+    """
+    if type(old) not in (classes.Conditional, classes.ListTensor):
+        return old._ufl_expr_reconstruct_(*operands)
+    new = object.__new__(type(old))
+    new._initialised = False
+    new.__init__(*operands)
+    return new
 
 
 def _base_form_operator(old: Any, parts: list[Any]) -> Any:

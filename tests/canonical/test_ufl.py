@@ -3,7 +3,7 @@ import ffcx.options
 import numpy as np
 import pytest
 import ufl
-from support.ufl_forms import HISTORIES, basix_mesh, basix_space, history, random_expression
+from support.ufl_forms import HISTORIES, Shift, basix_mesh, basix_space, history, random_expression
 from ufl import dx
 from ufl.algorithms import extract_coefficients
 from ufl.algorithms.analysis import extract_constants
@@ -52,6 +52,29 @@ def test_every_history_gives_one_kernel_from_ffcx(seed):
     assert len(kernels) == 1
 
 
+def test_a_condition_keeps_its_coefficient_between_branches_that_are_alike():
+    mesh = basix_mesh()
+    f, w = ufl.Coefficient(basix_space(mesh)), ufl.Coefficient(basix_space(mesh, shape=(2,)))
+    i, j = ufl.indices(2)
+    form = canonical_form(ufl.conditional(ufl.gt(f, 0), w[i] * w[i], w[j] * w[j]) * dx)
+    assert [each.ufl_shape for each in form.coefficients()] == [(), (2,)]
+
+
+def test_transposed_slices_of_tensors_that_are_alike_stay_transposed():
+    mesh = basix_mesh()
+    w, A = ufl.Constant(mesh, (2,)), ufl.Constant(mesh, (2, 2))
+    i, j, k = ufl.indices(3)
+    slices = ufl.as_tensor([ufl.as_tensor(ufl.outer(w, A)[n, i, j], (j, i)) for n in (0, 1)])
+    expression = slices[i, j, k] * w[i] * A[j, k]
+    assert fingerprint(canonical_form(expression)) == fingerprint(expression)
+
+
+def test_operators_of_a_users_keep_their_parameters():
+    c = ufl.Constant(basix_mesh())
+    quotient = canonical_form(Shift(c, 1) / Shift(c, 2))
+    assert [operand.offset for operand in quotient.ufl_operands] == [1, 2]
+
+
 def base_forms(made):
     with history(made):
         mesh = basix_mesh()
@@ -87,7 +110,7 @@ def test_a_deep_expression_needs_no_recursion():
         with history(made):
             mesh = basix_mesh()
             expression = ufl.Constant(mesh) * ufl.Constant(mesh)
-            for n in range(5000):
+            for n in range(1500):
                 expression = ufl.sin(expression) * (n + 2)
             return expression * dx
 

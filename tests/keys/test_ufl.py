@@ -6,10 +6,10 @@ import basix.ufl
 import numpy as np
 import pytest
 import ufl
-from support.ufl_forms import HISTORIES, basix_mesh, basix_space, history, random_expression
+from support.ufl_forms import HISTORIES, Shift, basix_mesh, basix_space, history, random_expression
 from ufl import dx
 
-from spmdcache import fingerprint
+from spmdcache import UnkeyableError, fingerprint
 
 
 class Problem:
@@ -29,7 +29,7 @@ class Problem:
 
 def build(source, made=0):
     with history(made):
-        return eval(source, vars(ufl) | vars(Problem()) | {"np": np})
+        return eval(source, vars(ufl) | vars(Problem()) | {"np": np, "Shift": Shift})
 
 
 # All different from each other.
@@ -71,6 +71,7 @@ OBJECTS = [
     "v*dx(2)",
     "v*dx((1, 2))",
     "v*dx(12)",
+    "Form([Integral(v, 'cell', mesh, '1', {}, None)])",
     "v*dx(degree=2)",
     "v*dx(degree=3)",
     "v*dx(metadata={'quadrature_weights': np.ones(2000)})",
@@ -90,6 +91,16 @@ OBJECTS = [
     "Adjoint(Matrix(V, V))",
     "ZeroBaseForm((v,))",
     "a*b*TrialFunction(V)*v*dx == f*v*dx",
+    "Shift(f, 1)",
+    "Shift(f, 2)",
+    "Shift(f, g)",
+    "Shift(g, f)",
+    "classes.FixedIndex(0)",
+    "classes.FixedIndex(1)",
+    "H1",
+    "L2",
+    "sobolevspace.DirectionalSobolevSpace((0, 1))",
+    "sobolevspace.DirectionalSobolevSpace((1, 0))",
     "mesh",
     "V",
     "V.dual()",
@@ -153,12 +164,28 @@ def test_a_random_expression_has_one_key_in_every_history(seed):
 
 def test_keys_are_equal_under_other_hash_seeds(launch):
     job = launch("""
+        import ufl
         from spmdcache import fingerprint
         from support.jobs import report
         from support.ufl_forms import random_expression
-        report([fingerprint(random_expression(seed, 0)[0]) for seed in range(5)])
+        objects = {n: value for n, value in vars(ufl).items() if n in ufl.__all__}
+        objects |= {"fixed": ufl.classes.FixedIndex(0)}
+        objects |= {str(seed): random_expression(seed, 0)[0] for seed in range(5)}
+        report({name: fingerprint(value) for name, value in objects.items()})
     """)
-    assert job.reports == [[fingerprint(random_expression(n, 9)[0]) for n in range(5)]] * 2
+    first, second = job.reports
+    assert first == second
+    assert (first["H2"], first["4"]) == (
+        fingerprint(ufl.H2),
+        fingerprint(random_expression(4, 9)[0]),
+    )
+
+
+def test_an_expression_that_contains_itself_gets_a_clear_error():
+    expression = abs(Problem().f)
+    expression.ufl_operands = (expression,)
+    with pytest.raises(UnkeyableError, match="Abs in it contains itself"):
+        fingerprint(expression)
 
 
 def custom_element(point, space=basix.SobolevSpace.L2):

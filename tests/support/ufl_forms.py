@@ -40,6 +40,19 @@ def basix_space(mesh, degree=1, shape=None):
     return ufl.FunctionSpace(mesh, basix.ufl.element("P", "triangle", degree, shape=shape))
 
 
+class Shift(classes.Operator):
+    """An operator of a user's, with a parameter that is no operand."""
+
+    ufl_shape = ufl_free_indices = ufl_index_dimensions = ()
+
+    def __init__(self, operand, offset):
+        super().__init__((operand,))
+        self.offset = offset
+
+    def _ufl_expr_reconstruct_(self, operand):
+        return Shift(operand, self.offset)
+
+
 class Expressions:
     """Draws expressions from given scalars and 2-vectors. Equal seeds write the same source."""
 

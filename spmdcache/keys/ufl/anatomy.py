@@ -40,11 +40,27 @@ def is_symbolic(obj: Any) -> bool:
 
 @functools.cache
 def _reader(cls: type) -> Callable[[Any], Anatomy]:
-    return next(reader for kinds, reader in _READERS if issubclass(cls, kinds))
+    reader = next(reader for kinds, reader in _READERS if issubclass(cls, kinds))
+    is_foreign = issubclass(cls, classes.Operator) and not cls.__module__.startswith("ufl.")
+    return _foreign_operator if reader is _operator and is_foreign else reader
 
 
 def _operator(obj: Any) -> Anatomy:
     return Anatomy(class_name(obj), obj.ufl_operands)
+
+
+def _foreign_operator(obj: Any) -> Anatomy:
+    """UFL's own operators follow from their operands. Another may have parameters as well."""
+    state: Any = object.__getstate__(obj)
+    halves = state if isinstance(state, tuple) else (state,)  # a __dict__, and slots
+    attributes = {name: value for half in halves for name, value in (half or {}).items()}
+    names = sorted(name for name in attributes if not _is_derived(type(obj), name))
+    return Anatomy(f"{class_name(obj)} {names}", (*obj.ufl_operands, *map(attributes.get, names)))
+
+
+def _is_derived(cls: type, name: str) -> bool:
+    is_memo = isinstance(getattr(cls, name, None), functools.cached_property)
+    return is_memo or name == "_hash" or name.startswith("ufl_")
 
 
 def _base_form_operator(obj: Any) -> Anatomy:
@@ -101,10 +117,14 @@ def _measure(obj: Any) -> Anatomy:
 def _region(obj: Any) -> str:
     """Subdomain data is left out: it says where a kernel runs, not what it computes."""
     ids = obj.subdomain_id()
-    ids = tuple(map(str, ids)) if isinstance(ids, tuple) else str(ids)
+    ids = tuple(map(_subdomain, ids)) if isinstance(ids, tuple) else _subdomain(ids)
     metadata = obj.metadata()
     options = fingerprint(sorted(metadata.items())) if metadata else ""
-    return f"{obj.integral_type()} {ids} {options}"
+    return f"{obj.integral_type()} {ids!r} {options}"
+
+
+def _subdomain(name: Any) -> int | str:
+    return str(name) if isinstance(name, str) else int(name)
 
 
 def _mesh(obj: Any) -> Anatomy:
@@ -141,6 +161,7 @@ _READERS: list[tuple[Any, Callable[[Any], Anatomy]]] = [
     (classes.ScalarValue, lambda obj: Anatomy(f"literal {obj.value()!r}")),
     (classes.Label, lambda obj: Anatomy("label", (), ("label", obj.count()))),
     (classes.Index, lambda obj: Anatomy("index", (), ("index", obj.count()))),
+    (classes.FixedIndex, lambda obj: Anatomy(f"index {int(obj)}")),
     (classes.GeometricQuantity, lambda obj: Anatomy(class_name(obj), obj.ufl_domains())),
     (classes.Terminal, _terminal),
     (classes.Form, lambda obj: Anatomy("form", obj.integrals())),

@@ -42,8 +42,10 @@ def describe_element(obj: Any) -> object:
         return class_name(obj), obj.factors
     if is_a(obj, "finat.quadrature", "QuadratureRule"):
         return class_name(obj), repr(obj), obj.point_set.points, obj.weights
-    if is_a(obj, "ufl.cell", "AbstractCell") or is_a(obj, "ufl.sobolevspace", "SobolevSpace"):
+    if is_a(obj, "ufl.cell", "AbstractCell"):
         return class_name(obj), repr(obj)
+    if is_a(obj, "ufl.sobolevspace", "SobolevSpace"):  # its repr lists a set, and omits orders
+        return class_name(obj), str(obj), sorted(map(str, obj.parents))
     return NotImplemented
 
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from ufl import Measure, classes
 
+from spmdcache.errors import UnkeyableError
 from spmdcache.keys.ufl.anatomy import Age, Anatomy, anatomy_of
 
 Numbers = tuple[int, ...]
@@ -69,7 +70,12 @@ class Graph:
         self.metadata = [obj.metadata() for obj, _ in found if isinstance(obj, _WITH_METADATA)]
         terms: dict[int, Term] = {}
         for obj, (label, children, age) in found:
-            operands = [terms[id(child)] for child in children]
+            try:
+                operands = [terms[id(child)] for child in children]
+            except KeyError:
+                raise UnkeyableError(
+                    f"a UFL {type(obj).__name__} in it contains itself, as after abs(abs(x))"
+                ) from None
             terms[id(obj)] = self._term(obj, label, operands, ranks[age] if age else None)
         roots = [terms[id(obj)] for obj in objects]
         self.roots = [Term(root.node, min(root.spellings())) for root in roots]
