@@ -3,7 +3,8 @@
     python scripts/campaigns/loopy_kernels.py --minutes 10 [--first SEED]
 
 Each seed is one program: a respelling must give the same form, the form must compute the same
-bits, and no mutant that computes other bits may merge with it. Exits 1 if a seed fails.
+bits, also after random transformations, and no mutant that computes other bits may merge with it.
+Exits 1 if a seed fails.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
-from support.loopy_spelling import check
+from support.loopy_spelling import check, check_transformed
 
 
 def main():
@@ -30,6 +31,7 @@ def main():
     for seed in itertools.count(options.first):
         try:
             counts.update(check(seed))
+            counts.update(check_transformed(seed))
         except Exception:
             counts["failed"] += 1
             print(f"seed {seed}:", traceback.format_exc(limit=-2), flush=True)

@@ -189,5 +189,6 @@ class Generator:
                 self.expression(inner, depth - 1),
             )
             return (kind, self.random.choice(["sum", "sum", "product"]), tuple(inames), body)
-        constant = ("number", self.random.choice([0.1, 1.5, 3.0, -0.7]))
-        return self.random.choice([self.load(scope, scope.arrays)] * 3 + [*scope.values, constant])
+        constant = ("number", self.random.choice([0.1, 1.5, 3.0, -0.7, 1.0, 3]))
+        leaves = [*scope.values, constant, *(("name", iname) for iname in scope.inames[-1:])]
+        return self.random.choice([self.load(scope, scope.arrays)] * 4 + leaves)

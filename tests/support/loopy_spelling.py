@@ -21,6 +21,7 @@ from spmdcache import canonicalize, compare, fingerprint
 from spmdcache.diagnose.classify_loopy import loopy_text
 from support.loopy_programs import Generator, Statement
 from support.loopy_running import bits, kernel
+from support.loopy_transforms import transformed
 
 LIBERTIES = ["inames", "operands", "statements", "ids", "leaf", "priority"]
 SAME_BITS = ["identical", "formatting", "rename", "statement-order", "operand-order"]
@@ -57,10 +58,23 @@ def check(seed, *, mutants=3):
     return counts
 
 
-def _bits_if_valid(unit):
+def check_transformed(seed):
+    """Assert that one random program, once transformed, keeps its bits in canonical form."""
+    random = Random(seed)
+    original = Spelling(Generator(random).generate(), random).unit()
+    unit = transformed(original, random)
+    if unit is original or (expected := _bits_if_valid(unit, refusals=(Exception,))) is None:
+        return Counter()
+    canonical = canonicalize(unit)
+    assert fingerprint(canonicalize(canonical)) == fingerprint(canonical), "not idempotent"
+    assert bits(canonical) == expected, "the transformed kernel's form computes other bits"
+    return Counter(transformed=1)
+
+
+def _bits_if_valid(unit, refusals=(lp.LoopyError, RuntimeError, KeyError)):
     """`None` if loopy cannot generate code, which it then explains at length."""
     with (
-        contextlib.suppress(lp.LoopyError, RuntimeError, KeyError),
+        contextlib.suppress(*refusals),
         contextlib.redirect_stdout(io.StringIO()),
     ):
         return bits(unit)

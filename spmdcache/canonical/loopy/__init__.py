@@ -6,6 +6,7 @@ order          the dependencies that matter
 nests          the inames whose alphabetical order matters
 operands       the operands that may change places
 names          the names that must stay, and the new ones
+rules          whether the arguments of substitution rules may be renamed
 terms          expressions as trees that can be ranked and rebuilt
 instructions   an instruction as a term, and back
 domains        domains in the graph, and their new order

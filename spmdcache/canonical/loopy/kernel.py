@@ -20,6 +20,7 @@ from spmdcache.canonical.loopy.names import (
 )
 from spmdcache.canonical.loopy.operands import Operands
 from spmdcache.canonical.loopy.order import order_of
+from spmdcache.canonical.loopy.rules import arguments_leak
 from spmdcache.canonical.loopy.style import NotUnderstood, Style
 from spmdcache.canonical.loopy.terms import Reader, Symbol, Term, arrange, enter, group, rebuild
 from spmdcache.keys.loopy.effects import Functions
@@ -61,6 +62,8 @@ class Respelling:
 
     def _read(self) -> None:
         kernel = self._kernel
+        if arguments_leak(kernel):
+            raise NotUnderstood("the name of a rule's argument decides how it is expanded")
         reader = Reader(self._letters, kernel.substitutions, self._around.callees, self._style)
         self._bodies = [instructions.read(insn, reader) for insn in self._instructions]
         self._rules = {

@@ -16,6 +16,7 @@ import pymbolic.primitives as p
 from loopy import symbolic
 from loopy.library import reduction
 from loopy.target.c import CFamilyTarget
+from loopy.target.opencl import OpenCLTarget
 from loopy.types import NumpyType
 
 from spmdcache.canonical.loopy.style import Style
@@ -62,6 +63,7 @@ class Operands:
         self._cells = Cells(kernel)
         self._has_effects = self._has_unsigned = False
         self._signs_are_exact = self._grouping_is_lost = False
+        self._may_fuse = self._type_follows_order = False
 
     def release(self, roots: list[Term]) -> None:
         """Flatten chains and set `free`, in `roots` and in the rules. Turn `a > b` into `b < a`."""
@@ -93,8 +95,16 @@ class Operands:
         mixed = names & {"float32", "complex64"} and names & {"float64", "complex128", "int64"}
         self._signs_are_exact = not mixed and not self._has_unsigned
         # Among other types, the one that loopy infers for a chain depends on its grouping.
-        ordinary = names <= _ORDINARY and not any(type(term.expr) is complex for term in terms)
-        self._grouping_is_lost = ordinary and _drops_parentheses(self._kernel.target)
+        has_literal = any(type(term.expr) is complex for term in terms)
+        ordinary = names <= _ORDINARY and not has_literal
+        # loopy takes float32 with int32 for float32, but complex64 with int32 for complex128.
+        self._type_follows_order = has_literal or not names.isdisjoint({"complex64", "float16"})
+        # For OpenCL, it regroups complex arithmetic, and fuses the first product of a sum.
+        untyped = any(not isinstance(arg.dtype, NumpyType) for arg in self._kernel.args)
+        may_be_complex = untyped or has_literal or any(dtype.kind == "c" for dtype in dtypes)
+        target = self._kernel.target
+        self._may_fuse = may_be_complex and isinstance(target, OpenCLTarget)
+        self._grouping_is_lost = ordinary and not self._may_fuse and _drops_parentheses(target)
 
     def _may_flatten(self, term: Term) -> bool:
         if type(term.expr) in (p.Sum, p.Product):
@@ -143,6 +153,9 @@ class Operands:
             return len(parts)
         count = 2
         signs = [is_minus_one(part.term.expr) for part in parts]
+        may_change_type = self._type_follows_order and signs.count(False) > 2
+        if family != _BITS and (self._may_fuse or may_change_type):
+            return 0
         if family == _PRODUCT and self._signs_are_exact and any(signs[:2]):
             # A change of sign rounds nothing, so the first two other factors are the pair.
             factors = [place for place, is_sign in enumerate(signs) if not is_sign]

@@ -35,7 +35,7 @@ def order_of(kernel: Any, functions: Functions, style: Style) -> Order:
     name_order = Nests(kernel, hazards).name_order() if hazards.order_is_declared() else None
     if name_order is None:
         return Order(hazards.dependencies, places, goes_by_name=True)
-    if not style.reorder:
+    if not style.reorder or hazards.leans_on_barriers():
         return Order(hazards.dependencies, places, name_order=name_order)
     return Order(*_needed(hazards), is_complete=True, name_order=name_order)
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import islpy as isl
 from loopy.diagnostic import LoopyError
-from loopy.kernel.data import ConcurrentTag
+from loopy.kernel.data import ConcurrentTag, LocalInameTagBase
 
 from spmdcache.keys.loopy.cells import Cells, both, is_integer, without
 from spmdcache.keys.loopy.effects import Access, Effects, Functions, effects_of
@@ -118,12 +118,21 @@ class Hazards:
         chain = graphlib.TopologicalSorter(dict(enumerate(self.dependencies))).static_order()
         if all(a in self.dependencies[b] for a, b in itertools.pairwise(chain)):
             return True
+        if self.leans_on_barriers():
+            return False
         seen = 0
         for n in self.order:
             if self.conflicts[n] & seen & ~self.ancestors[n]:
                 return False
             seen |= 1 << n
         return True
+
+    def leans_on_barriers(self) -> bool:
+        """Threads told not to wait may count on a barrier that other instructions bring about."""
+        kernel = self._kernel
+        return any(insn.no_sync_with for insn in kernel.instructions) and any(
+            kernel.iname_tags_of_type(name, LocalInameTagBase) for name in kernel.inames
+        )
 
     def _precedence(self) -> dict[Any, set[Any]]:
         """A sequential loop is entered once, so what orders one instruction in it orders all."""

@@ -58,6 +58,8 @@ def _domain_text(spelling: str, domain: Any) -> str:
 
 def isl_text(obj: Any) -> str:
     """Any isl object. Outside a kernel, dimensions other than parameters go by position."""
+    if isinstance(obj, isl.Context):  # says where objects are kept, not what they are
+        return ""
     if "__str__" not in vars(type(obj)):
         raise UnkeyableError(f"an isl {type(obj).__name__} has no content to make a key from")
     if isinstance(obj, isl.Id):  # prints its address

@@ -57,6 +57,10 @@ SAME = {
         ("f(k, v) := c[k] * v; g := 2; y[i] = f(i, g)", "i"),
         ("f := 2; g(v, k) := k * c[v]; y[i] = g(i, f)", "i"),
     ),
+    "rules within rules": (
+        ("g(i) := c[i]; f(i) := 2 * g(i); y[i] = f(i)", "i"),
+        ("g(v) := c[v]; f(w) := 2 * g(w); y[k] = f(k)", "k"),
+    ),
     "loops that may be exchanged": (
         ("<> t = a[i, j]; x[i, j] = t * t", "i j"),
         ("<> t = a[j, i]; x[j, i] = t * t", "i j"),
@@ -93,6 +97,14 @@ APART = {
         "f(v) := y[0] + v; x[i, 0] = f(c[i] + d[i])",
         "f(v) := y[0] + v; x[i, 0] = f(d[i] + c[i])",
     ),
+    "arguments that loopy puts in twice": (
+        "g(i, j) := a[i, j]; f(i, j) := 2 * g(i, j); x[i, j] = f(j, i)",
+        "g(v, w) := a[v, w]; f(v, w) := 2 * g(v, w); x[i, j] = f(j, i)",
+    ),
+    "an argument that reaches into another rule": (
+        "g(k) := c[k] + d[i]; f(i) := 2 * g(i); y[i] = f(3)",
+        "g(k) := c[k] + d[i]; f(v) := 2 * g(v); y[i] = f(3)",
+    ),
     "a reduction's order": ("y[0] = sum([i, j], a[i, j])", "y[0] = sum([i, j], a[j, i])"),
     "an accumulation's order": ("y[0] = y[0] + a[i, j]", "y[0] = y[0] + a[j, i]"),
     "the last store": ("y[(i + j) % 4] = a[i, j]", "y[(i + j) % 4] = a[j, i]"),
@@ -110,6 +122,34 @@ def test_kernels_that_compute_other_bits_stay_apart(first, second):
     first, second = chain(first, "i j"), chain(second, "i j")
     assert bits(canonicalize(first)) == bits(first) != bits(second)
     assert form(first) != form(second)
+
+
+def test_operands_stay_where_their_order_decides_an_inferred_type():
+    def build(*factors):
+        value = p.Product(tuple(map(p.Variable, factors)))
+        first = lp.Assignment("t", value, temp_var_type=lp.Optional(None))
+        data = [lp.ValueArg("z", np.complex64), lp.ValueArg("s", np.float32)]
+        return kernel([first, "y[0] = real(t)"], data=data)
+
+    assert "float complex t0;" in c_source(canonicalize(build("z", "s", "n")))
+    assert "double complex t0;" in c_source(canonicalize(build("s", "z", "n")))
+
+
+@pytest.mark.parametrize(("dtype", "merges"), [(float, True), (complex, False), (None, False)])
+def test_complex_operands_stay_where_loopy_fuses_them_for_opencl(dtype, merges):
+    first, second = (
+        chain(text, data=[lp.GlobalArg("z", dtype, (4,))], target=lp.OpenCLTarget())
+        for text in ("z[0] = z[1] * z[2] + z[3]", "z[0] = z[2] * z[1] + z[3]")
+    )
+    assert (form(first) == form(second)) is merges
+
+
+def test_a_barrier_that_another_instruction_counts_on_stays_in_front_of_it():
+    text = "s[i] = c[i] {id=put}; t[i] = d[i] + a[0, i]; x[0, i] = t[3 - i]"
+    data = [lp.TemporaryVariable(name, np.float64, (4,), lp.AddressSpace.LOCAL) for name in "st"]
+    unit = chain(text + "; y[i] = s[3 - i] {nosync=put}", data=data, target=lp.OpenCLTarget())
+    code = c_source(canonicalize(lp.tag_inames(unit, "i:l.0")))
+    assert code.index("c[lid") < code.index("barrier(") < code.index("y[lid")
 
 
 def test_a_guard_stays_in_front_of_what_it_guards():

@@ -195,3 +195,7 @@ def test_too_deep_an_expression_gets_a_clear_error():
 )  # fmt: skip
 def test_isl_objects_go_by_content(cls, text, same, other):
     assert fingerprint(cls(text)) == fingerprint(cls(same)) != fingerprint(cls(other))
+
+
+def test_an_isl_context_has_a_key_so_that_a_generator_may_capture_it():
+    assert fingerprint(isl.DEFAULT_CONTEXT) == fingerprint(isl.Context())
