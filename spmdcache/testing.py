@@ -39,6 +39,8 @@ def assert_deterministic(
     verdict = Stability(Runner(call).run(map(Trial, chosen)), raw=False)
     if verdict.status == "stable":
         return
+    if verdict.status == "no-calls":
+        raise AssertionError("nothing was checked: no value was returned, and no cached call made")
     lines = ["not deterministic" if verdict.status == "unstable" else "the call failed"]
     for finding in verdict.unstable:
         lines += [*finding.lines(), f"  reproduce: pass seeds={finding.seeds}"]

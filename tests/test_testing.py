@@ -67,6 +67,20 @@ def test_a_cached_method_of_a_local_class_may_call_itself():
         assert_deterministic(Emitter("t").emit, seeds=2)
 
 
+def test_a_function_that_is_made_and_returned_is_judged_by_its_code():
+    def make(order):
+        return {"kernel": eval("lambda a, b, c, d, e: " + " - ".join(order(set("abcde"))))}
+
+    assert_deterministic(make, sorted, seeds=2)
+    with pytest.raises(AssertionError, match="not deterministic"):
+        assert_deterministic(make, list, seeds=2)
+
+
+def test_a_call_that_returns_nothing_is_never_a_pass():
+    with pytest.raises(AssertionError, match="nothing was checked"):
+        assert_deterministic(print, FIELDS, seeds=2)
+
+
 def test_an_exception_fails_with_its_traceback():
     with pytest.raises(AssertionError, match="KeyError: 'NO_SUCH_VARIABLE'"):
         assert_deterministic(lambda: os.environ["NO_SUCH_VARIABLE"], seeds=2)

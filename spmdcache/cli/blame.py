@@ -12,9 +12,9 @@ from spmdcache.cli import rerun
 from spmdcache.diagnose.blame.orders import Line
 from spmdcache.diagnose.blame.outputs import Change
 from spmdcache.diagnose.blame.search import Cause, Search, Verdict
+from spmdcache.diagnose.stability import key_evidence
 from spmdcache.diagnose.trials.samples import classify
-from spmdcache.diagnose.wording import as_json, clip, counted
-from spmdcache.keys import changed_parts
+from spmdcache.diagnose.wording import as_json, clip, counted, show
 
 FORMAT = 1
 _STATEMENT_LINES = 3
@@ -36,9 +36,9 @@ def run(arguments: argparse.Namespace) -> int:
     ):
         verdict = Search(runner, seeds, scratch).verdict()
     if arguments.json:
-        rerun.say(as_json(_as_data(verdict, seeds, runner.count)))
+        show(as_json(_as_data(verdict, seeds, runner.count)))
     else:
-        rerun.say("\n".join(_in_words(verdict, len(seeds), runner.count)))
+        show("\n".join(_in_words(verdict, len(seeds), runner.count)))
     return int(bool(verdict.causes or verdict.unexplained))
 
 
@@ -50,6 +50,8 @@ def _in_words(verdict: Verdict, seeds: int, runs: int) -> Iterator[str]:
         lines = counted(len(verdict.causes), "line")
         yield f"the order of a set reaches the output at {lines} {tried}"
         yield "fix: iterate sorted(...) there, by a key without ties, or collect in a dict"
+    elif verdict.unexplained:
+        yield f"none found in Python source {tried}"
     else:
         yield f"none found in Python source: no set iteration changes the generated code {tried}"
     if verdict.unexplained:
@@ -58,6 +60,7 @@ def _in_words(verdict: Verdict, seeds: int, runs: int) -> Iterator[str]:
             "look for hash(), id(), a default repr, the time, random numbers, a folder's listing,"
             " or an unordered container in compiled code"
         )
+        yield "that part of the output was left out of the search: once it is steady, blame again"
     elif verdict.causes:
         yield f"with just those sorted, {seeds} seeds give the same output"
     else:
@@ -107,8 +110,7 @@ def _effect(change: Change) -> dict[str, str | None]:
         return {"call": None, "what": "calls", "kind": "call-order", "evidence": ""}
     call = f"{before.function}({clip(before.arguments)})"
     if before.key != after.key:
-        evidence = "; ".join(changed_parts(before.parts, after.parts))
-        return {"call": call, "what": "key", "kind": "key", "evidence": evidence}
+        return {"call": call, "what": "key", "kind": "key", "evidence": key_evidence(before, after)}
     assert before.raw and after.raw and before.code and after.code
     difference = classify(before.raw, after.raw)
     what = "raw" if before.code.digest == after.code.digest else "code"

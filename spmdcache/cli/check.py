@@ -9,7 +9,7 @@ from spmdcache.cli import rerun
 from spmdcache.diagnose import stability
 from spmdcache.diagnose.stability import Finding, Stability
 from spmdcache.diagnose.trials.runner import Script, Trial
-from spmdcache.diagnose.wording import as_json, counted
+from spmdcache.diagnose.wording import as_json, counted, show
 
 FORMAT = 1
 _EXIT_STATUS = {"stable": 0, "unstable": 1, "failed": 2, "no-calls": 2}
@@ -34,9 +34,9 @@ def run(arguments: argparse.Namespace) -> int:
         runs = runner.run(map(Trial, seeds))
     verdict = Stability(runs, raw=arguments.raw)
     if arguments.json:
-        rerun.say(as_json(_as_data(verdict, script)))
+        show(as_json(_as_data(verdict, script)))
     else:
-        rerun.say("\n".join(_in_words(verdict, script)))
+        show("\n".join(_in_words(verdict, script)))
     return _EXIT_STATUS[verdict.status]
 
 
@@ -47,8 +47,8 @@ def _in_words(verdict: Stability, script: Script) -> Iterator[str]:
     if len(verdict.unstable) > _LISTED:
         yield f"... and {len(verdict.unstable) - _LISTED} more, which --json lists\n"
     yield from verdict.failure_lines()
-    if command := _reproduce_failure(verdict, script):
-        yield f"  reproduce: {command}\n"
+    if seeds := _good_and_failed(verdict):
+        yield f"  reproduce: {rerun.command('check', script, seeds)}\n"
     yield from _summary(verdict, script)
     if verdict.repaired:
         yield (
@@ -73,25 +73,25 @@ def _summary(verdict: Stability, script: Script) -> Iterator[str]:
         )
     elif verdict.status == "failed":
         yield "nothing was checked: the script must run to its end, on one rank"
-    elif verdict.unstable:
-        yield f"unstable: {counted(len(verdict.unstable), 'finding')} in {runs} runs"
+    else:
+        if verdict.unstable:
+            yield f"unstable: {counted(len(verdict.unstable), 'finding')} in {runs} runs"
+        else:
+            yield "unstable: the script fails under some seeds and not under others"
         # A rare fault may not show under the seeds that blame tries by itself.
-        seeds = verdict.unstable[0].seeds
+        seeds = verdict.unstable[0].seeds if verdict.unstable else _good_and_failed(verdict)
         usual = all(1 <= seed <= rerun.DEFAULT_SEEDS for seed in seeds)
         yield f"find the line: {rerun.command('blame', script, () if usual else seeds)}"
-    else:
-        yield "unstable: the script fails under some seeds and not under others"
 
 
 def _reproduce(finding: Finding, script: Script) -> str:
     return rerun.command("check", script, finding.seeds, raw=finding.what == "raw")
 
 
-def _reproduce_failure(verdict: Stability, script: Script) -> str | None:
+def _good_and_failed(verdict: Stability) -> tuple[int, ...]:
+    """A seed of each sort, if there are both."""
     good = [run.seed for run in verdict.runs if not run.failure]
-    if not good or not verdict.failed:
-        return None
-    return rerun.command("check", script, [good[0], verdict.failed[0].seed])
+    return (good[0], verdict.failed[0].seed) if good and verdict.failed else ()
 
 
 def _as_data(verdict: Stability, script: Script) -> dict[str, object]:

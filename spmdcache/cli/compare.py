@@ -6,11 +6,10 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from spmdcache.cli.rerun import say
 from spmdcache.diagnose.drift import Tolerance
 from spmdcache.diagnose.journal_reader import RunJournal
 from spmdcache.diagnose.parting import Comparison
-from spmdcache.diagnose.wording import as_json, counted
+from spmdcache.diagnose.wording import as_json, counted, show
 from spmdcache.errors import SPMDError
 from spmdcache.ranks import named
 
@@ -43,13 +42,14 @@ def run(arguments: argparse.Namespace) -> int:
     comparison = Comparison(RunJournal(arguments.first), RunJournal(arguments.second), tolerance)
     if not comparison.steps:
         raise SPMDError("neither journal has a step, so there is nothing to compare")
-    say(as_json(_as_data(comparison)) if arguments.json else "\n".join(_in_words(comparison)))
+    show(as_json(_as_data(comparison)) if arguments.json else "\n".join(_in_words(comparison)))
     return int(bool(comparison.partings))
 
 
 def _in_words(comparison: Comparison) -> Iterator[str]:
     if not comparison.partings:
-        yield f"the runs agree on every rank, over {counted(comparison.steps, 'step')}"
+        ranks = "every rank" if comparison.whole else named(comparison.ranks)
+        yield f"the runs agree on {ranks}, over {counted(comparison.steps, 'step')}"
     else:
         first, *others = comparison.partings
         yield f"the runs part at step {first.step}, on rank {first.rank}"

@@ -74,7 +74,7 @@ def _in_words(cases: Sequence[Case], page: Path | None) -> str:
         blocks.append(CAVEAT)
     if page:
         blocks.append(f"side by side: {page}")
-    return "\n\n".join(filter(None, blocks)) + "\n"
+    return "\n\n".join(filter(None, blocks))
 
 
 def _diff(case: Case) -> str:

@@ -6,10 +6,12 @@ MPI starts in a child of each rank: in just the set-ups that we look for, it abo
 from __future__ import annotations
 
 import argparse
+import difflib
 import json
 import os
 import platform
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -67,15 +69,29 @@ def run(arguments: argparse.Namespace) -> int:
     if job["rank"] != 0:
         return 0  # the launcher passes on rank 0's status
     report = _report(job, chosen, arguments.against)
-    show(as_json(report) if arguments.json else "\n".join(findings.in_words(report)) + "\n")
+    show(as_json(report) if arguments.json else "\n".join(findings.in_words(report)))
     return int(not report["ok"])
 
 
 def _settings() -> tuple[settings.Settings | None, list[Fault]]:
+    faults = list(_misspelt_variables())
     try:
-        return settings.from_environment(), []
+        return settings.from_environment(), faults
     except SettingsError as error:
-        return None, [Fault("bad-setting", str(error), "correct the variable, or unset it")]
+        faults.append(Fault("bad-setting", str(error), "correct the variable, or unset it"))
+        return None, faults
+
+
+def _misspelt_variables() -> Iterator[Fault]:
+    """One that resembles none of ours may be another program's."""
+    ours = [name.upper() for name in settings.Settings._fields]
+    for variable in sorted(os.environ):
+        name = variable.upper().removeprefix("SPMDCACHE_").removeprefix("SPMD_")
+        if name == variable.upper() or (name in ours and variable == f"SPMD_{name}"):
+            continue
+        for meant in difflib.get_close_matches(name, ours, n=1, cutoff=0.7):
+            problem = f"{variable} is set, but spmdcache reads no such variable"
+            yield Fault("bad-setting", problem, f"if you meant SPMD_{meant}, set that")
 
 
 def _meet(own: dict[str, Any], timeout: float) -> dict[str, Any]:

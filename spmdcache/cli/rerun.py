@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
+from spmdcache.cli.progress import status_line
 from spmdcache.cli.script import add_script_arguments, script_words
 from spmdcache.diagnose.trials.runner import DEFAULT_TIMEOUT, Runner, Script, checked_seeds
 from spmdcache.errors import SPMDError
@@ -65,13 +66,13 @@ def runner_for(script: Script, arguments: argparse.Namespace) -> Iterator[Runner
         raise SPMDError(f"--jobs {arguments.jobs} is not valid: use 1 or more")
     if not arguments.timeout >= 0:
         raise SPMDError(f"--timeout {arguments.timeout} is not valid: use seconds, or 0")
-    progress = _Progress()
-    try:
+    started = time.monotonic()
+    with status_line() as say:
+
+        def progress(done: int, total: int) -> None:
+            say(f"{done} of {total} runs done, {time.monotonic() - started:.0f} s")
+
         yield Runner(script, jobs=arguments.jobs, timeout=arguments.timeout, progress=progress)
-    except KeyboardInterrupt:
-        raise SystemExit(130) from None
-    finally:
-        progress.show("")
 
 
 def command(name: str, script: Script, seeds: Iterable[int] = (), *, raw: bool = False) -> str:
@@ -79,25 +80,3 @@ def command(name: str, script: Script, seeds: Iterable[int] = (), *, raw: bool =
     for seed in seeds:
         words += ["--seed", str(seed)]
     return shlex.join([*words, *["-m"] * script.is_module, script.path, *script.arguments])
-
-
-def say(text: str) -> None:
-    """Print, whatever the terminal can encode."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.rstrip("\n").encode(encoding, errors="backslashreplace").decode(encoding))
-
-
-class _Progress:
-    """One line on a terminal, rewritten in place; nothing in a file or a pipe."""
-
-    def __init__(self) -> None:
-        self._started = time.monotonic()
-        self._shown = ""
-
-    def __call__(self, done: int, total: int) -> None:
-        self.show(f"{done} of {total} runs done, {time.monotonic() - self._started:.0f} s")
-
-    def show(self, text: str) -> None:
-        if text != self._shown and sys.stderr.isatty():
-            self._shown = text
-            print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)

@@ -133,9 +133,13 @@ def _text(value: object) -> tuple[str, str]:
 
 
 def _script() -> str:
+    """What follows `spmdcache blame` to run this program again."""
     script = sys.argv[0] if sys.argv else ""
-    is_script = script.endswith(".py") and os.path.basename(script) != "__main__.py"
-    return clip(shlex.join(sys.argv), 200) if is_script else "SCRIPT"
+    if script.endswith(".py") and os.path.basename(script) != "__main__.py":
+        return clip(shlex.join(sys.argv), 200)
+    if test := os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]:
+        return clip(shlex.join(["-m", "pytest", "--assert=plain", test]), 300)
+    return "SCRIPT"
 
 
 def _new_folder(parent: Path, function: str, key: str) -> Path:

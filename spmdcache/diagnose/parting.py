@@ -39,7 +39,9 @@ class Comparison:
         self._runs = a, b
         self._tolerance = tolerance
         self.steps = 0
-        found = filter(None, map(self._first_parting, sorted(a.ranks.keys() | b.ranks.keys())))
+        self.ranks = sorted(a.ranks.keys() | b.ranks.keys())  # those that have a journal
+        self.whole = len(self.ranks) == max(a.size, b.size)
+        found = filter(None, map(self._first_parting, self.ranks))
         # When a job is killed its ranks stop at odd places, which says less than a difference.
         self.partings = sorted(found, key=lambda each: (each.what == "cut-off", *each[:2]))
         self.notes = [*self._run_notes(), *self._environment_notes()]
@@ -66,8 +68,10 @@ class Comparison:
     def _absence(run: RunJournal, rank: int, step: int) -> dict[str, Any]:
         if rank >= run.size:
             return {"what": "steps", "evidence": f"{run.folder} has {counted(run.size, 'rank')}"}
+        if rank not in run.ranks:
+            return {"what": "steps", "evidence": f"{run.folder} has no file of rank {rank}"}
         steps = counted(step - 1, "step")
-        if rank in run.ranks and run.ranks[rank].ended:
+        if run.ranks[rank].ended:
             return {"what": "steps", "evidence": f"{run.folder} ends after {steps}"}
         return {"what": "cut-off", "evidence": f"{run.folder} is cut off after {steps}"}
 
@@ -94,6 +98,11 @@ class Comparison:
         for run in self._runs:
             if run.runs > 1:
                 yield f"{run.folder} was used by {run.runs} runs; only the latest is compared"
+            if absent := [rank for rank in range(run.size) if rank not in run.ranks]:
+                yield (
+                    f"{run.folder} has no file of {named(absent)}: no step was taken there,"
+                    " or the files are on another node"
+                )
             if ranks := [rank for rank, journal in run.ranks.items() if not journal.ended]:
                 yield f"{run.folder} is cut off on {named(ranks)}: killed, or still running"
 

@@ -63,7 +63,10 @@ def read_tree(path: Path, wanted: Callable[[PurePosixPath], bool]) -> dict[PureP
         try:
             return _read(_in_archive(file, path), path, wanted)
         except _DAMAGE as error:
-            raise InputError(f"{path} is a damaged archive ({error}): pack it again") from None
+            reason = str(error).partition(":\n")[0]  # tarfile lists every method that it tried
+            raise InputError(
+                f"{path} is a damaged archive ({reason}): pack its folder again, with tar or zip"
+            ) from None
 
 
 def _read(

@@ -149,8 +149,16 @@ def _step_finding(a: Run, b: Run, steps: Mapping[int, Step], variants: list[list
     if first.function != second.function or Counter(a.steps) == Counter(b.steps):
         evidence = f"seed {b.seed} calls {second.function}({second.arguments}) at this point"
         return Finding(*call, "calls", "call-order", evidence, variants, seeds)
-    evidence = "; ".join(changed_parts(first.parts, second.parts))
-    return Finding(*call, "key", "key", evidence, variants, seeds)
+    return Finding(*call, "key", "key", key_evidence(first, second), variants, seeds)
+
+
+def key_evidence(a: Result, b: Result) -> str:
+    """The parts of the key that differ. They may be mere digests, so the code is quoted too."""
+    phrases = changed_parts(a.parts, b.parts)
+    if a.raw and b.raw and a.raw.digest != b.raw.digest:
+        difference = classify(a.raw, b.raw)
+        phrases.append(f"in the code: {difference.kind}, {difference.evidence}")
+    return "; ".join(phrases)
 
 
 def _code_findings(runs: Sequence[Run]) -> Iterator[Finding]:

@@ -30,9 +30,9 @@ def as_json(content: object) -> str:
 
 
 def show(text: str) -> None:
-    """Print, also where a batch job's locale is ASCII."""
+    """Print `text`, ending its last line; also where a batch job's locale is ASCII."""
     encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(text.encode(encoding, errors="backslashreplace").decode(encoding))
+    print(text.rstrip("\n").encode(encoding, errors="backslashreplace").decode(encoding))
 
 
 def common_length(a: Sequence[object], b: Sequence[object]) -> int:

@@ -154,3 +154,22 @@ def test_a_script_that_crashes_or_generates_nothing_is_bad_input(shell, source, 
     done = shell("spmdcache blame job.py")
     assert done.returncode == 2
     assert words in done.stderr
+
+
+def test_a_script_that_fails_in_just_the_sorted_order_is_blamed_too(shell):
+    source = """
+        import spmdcache
+
+        @spmdcache.cached
+        def generate():
+            sizes = {}
+            for name in {"a", "b"}:  # guilty
+                sizes[name] = 1 if name == "b" else sizes["b"] + 1
+            return sizes
+
+        generate()
+    """
+    script = shell.write("job.py", source)
+    report = shell.report("spmdcache blame --json --seeds 2 job.py", 1)
+    assert blamed(report) == marked(script)
+    assert report["causes"][0]["failure"] == "exit status 1"

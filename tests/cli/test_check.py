@@ -1,4 +1,5 @@
 import contextlib
+import importlib.metadata
 import os
 import pty
 import subprocess
@@ -144,6 +145,17 @@ def test_calls_made_in_set_order_are_reported_once(shell):
     assert finding["site"].endswith("job.py:4")
 
 
+def test_a_source_that_differs_is_quoted_though_the_key_holds_only_its_digest(shell):
+    source = """
+        import os, spmdcache
+        spmdcache.compile_c("int f(void) { return %s; }" % os.environ["PYTHONHASHSEED"])
+    """
+    shell.write("job.py", source)
+    (finding,) = shell.report("spmdcache check --json --seeds 2 job.py", 1)["unstable"]
+    assert "return 1;" in finding["evidence"]
+    assert "return 2;" in finding["evidence"]
+
+
 def test_no_warm_cache_hides_a_fault(shell):
     source = """
         import pathlib, platformdirs, spmdcache
@@ -172,7 +184,7 @@ def test_no_warm_cache_hides_a_fault(shell):
     [
         ("raise ValueError('no mesh')", 2, "| ValueError: no mesh"),
         ("os.kill(os.getpid(), 9)", 2, "2 of 2 runs failed: killed by signal 9"),
-        ("sys.exit(int(os.environ['PYTHONHASHSEED']) - 1)", 1, "--seed 1 --seed 2 job.py"),
+        ("sys.exit(int(os.environ['PYTHONHASHSEED']) - 1)", 1, "check --seed 1 --seed 2 job.py"),
     ],
 )
 def test_a_crash_is_never_a_pass(shell, ending, status, words):
@@ -211,7 +223,7 @@ def test_progress_shows_on_a_terminal(shell, launch):
     ("words", "complaint"),
     [
         ([], "name the script"),
-        (["absent.py"], "absent.py"),
+        (["absent.py"], ": absent.py: No such file"),
         (["--seeds", "1", __file__], "two or more"),
         (["--seed", "3", "--seed", "3", __file__], "two or more"),
         (["--seed", "-1", "--seed", "3", __file__], "from 0 to"),
@@ -222,3 +234,9 @@ def test_progress_shows_on_a_terminal(shell, launch):
 def test_bad_usage_is_explained(command, words, complaint, capsys):
     assert main([command, *words]) == 2
     assert complaint in capsys.readouterr().err
+
+
+def test_the_version_needs_no_command(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"spmdcache {importlib.metadata.version('spmdcache')}\n"

@@ -128,6 +128,16 @@ def test_files_that_may_be_of_two_runs_are_refused(tmp_path, compare, ranks, siz
     assert "give each run a folder of its own" in text
 
 
+def test_ranks_whose_files_were_not_collected_are_not_said_to_agree(tmp_path, compare):
+    write(tmp_path / "a", {0: [1]}, size=3)
+    write(tmp_path / "b", {0: [1]}, size=3)
+    write(tmp_path / "c", {0: [1], 1: [1], 2: [1]})
+    text = compare("a", "b")[1]
+    assert "the runs agree on rank 0, over 1 step\nnote: a has no file of ranks 1-2" in text
+    status, report = compare("a", "c", "--json")
+    assert (status, report["first"]["evidence"]) == (1, "a has no file of rank 1")
+
+
 def test_runs_of_different_sizes_part(tmp_path, compare):
     write(tmp_path / "a", {0: [1], 1: [2]})
     write(tmp_path / "b", {0: [1]})

@@ -84,6 +84,12 @@ def test_a_launcher_from_another_mpi_is_named_once_with_the_right_one(alone, oth
     assert os.path.realpath(Path(mpiexec()).parent) in faults(done)["wrong-launcher"]["fix"]
 
 
+def test_a_misspelt_variable_is_named_and_another_programs_is_not(alone):
+    done = alone("--json", SPMD_STRCT=1, SPMD_FROZEN=0, SPMD_GRID_SHAPE="2x2")
+    (fault,) = json.loads(done.stdout)["faults"]
+    assert (fault["id"], fault["fix"]) == ("bad-setting", "if you meant SPMD_STRICT, set that")
+
+
 def test_no_mpi_library_says_what_to_install(alone):
     done = alone("--json", MPI4PY_LIBMPI="/absent/libmpi.so")
     assert (done.returncode, list(faults(done))) == (1, ["no-mpi-library"])

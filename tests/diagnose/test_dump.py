@@ -46,6 +46,14 @@ def test_the_message_says_what_happened_why_and_what_to_do(tmp_path, monkeypatch
     ]
 
 
+def test_under_pytest_the_command_to_copy_runs_that_test(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["pytest"])
+    monkeypatch.setenv("PYTEST_CURRENT_TEST", "test_wave.py::test_p[2] (call)")
+    variants = [variant([0], kernel("s")), variant([1], kernel("t"))]
+    command = "spmdcache blame -m pytest --assert=plain 'test_wave.py::test_p[2]'\n"
+    assert command in report(tmp_path, variants).message
+
+
 def test_the_dump_has_one_source_per_variant_a_diff_and_reports(tmp_path):
     mismatch = report(tmp_path, TWO)
     files = {path.name: path.read_text() for path in mismatch.dump_dir.iterdir()}

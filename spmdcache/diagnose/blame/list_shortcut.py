@@ -6,12 +6,15 @@ instance of a subclass in those places: the shortcut is only for `set` and `froz
 """
 
 from __future__ import annotations
+import __future__
 
 import ast
+import atexit
 import builtins
 import hashlib
 import marshal
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -22,6 +25,7 @@ from spmdcache.diagnose.trials.builtin_types import replace
 
 _DETOUR = "__spmdcache_detour__"
 _CALLEE = "__spmdcache_callee__"
+_NUMBA = "numba"
 
 _natural_compile: Callable[..., Any] = compile
 
@@ -44,8 +48,18 @@ def close(scratch: str, is_program: Callable[[str], bool]) -> None:
             return natural_get_code(loader, name)
         return _compiled(loader.get_data(loader.path), loader.path, Path(scratch))
 
-    def compile_script(source: Any, filename: Any, mode: str, *more: Any, **options: Any) -> Any:
-        code = _natural_compile(source, filename, mode, *more, **options)
+    def compile_script(
+        source: Any,
+        filename: Any,
+        mode: str,
+        flags: int = 0,
+        dont_inherit: bool = False,
+        *more: Any,
+        **options: Any,
+    ) -> Any:
+        if not dont_inherit:  # from the caller, not from this module
+            flags |= sys._getframe(1).f_code.co_flags & __future__.annotations.compiler_flag
+        code = _natural_compile(source, filename, mode, flags, True, *more, **options)
         plain = isinstance(source, (str, bytes)) and isinstance(code, CodeType) and mode == "exec"
         if plain and is_program(code.co_filename) and os.path.isfile(code.co_filename):
             return _compiled(source, code.co_filename, Path(scratch))
@@ -54,6 +68,9 @@ def close(scratch: str, is_program: Callable[[str], bool]) -> None:
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
     builtins.compile = compile_script
     vars(builtins).update({_DETOUR: _detour, _CALLEE: _callee})
+    # Shutdown takes those away before the last finalizers run, whose complaints would bury
+    # the script's own error. `id` stands for a hook that does nothing.
+    atexit.register(setattr, sys, "unraisablehook", id)
     for cls in (set, frozenset):
         replace(cls, "__repr__", _shown)
 
@@ -85,13 +102,23 @@ def _compiled(source: str | bytes, file: str, scratch: Path) -> CodeType:
     kept = scratch / hashlib.sha256(ascii((file, source)).encode()).hexdigest()
     if not kept.exists():
         tree = _natural_compile(source, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-        for node in list(ast.walk(tree)):
-            _rewrite(node)
+        nodes = list(ast.walk(tree))
+        # Numba compiles bytecode, its own too, and cannot compile the calls that we put in.
+        if _NUMBA not in Path(file).parts and not any(map(_imports_numba, nodes)):
+            for node in nodes:
+                _rewrite(node)
         partial = kept.with_suffix(f".{os.getpid()}")
         partial.write_bytes(marshal.dumps(_natural_compile(tree, file, "exec", dont_inherit=True)))
         partial.replace(kept)
     code: CodeType = marshal.loads(kept.read_bytes())
     return code
+
+
+def _imports_numba(node: ast.AST) -> bool:
+    match node:
+        case ast.alias(name=name) | ast.ImportFrom(module=str(name)):
+            return name.partition(".")[0] == _NUMBA
+    return False
 
 
 def _rewrite(node: ast.AST) -> None:

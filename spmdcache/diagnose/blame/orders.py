@@ -42,6 +42,7 @@ class Orders(NamedTuple):
     other: Literal["reversed", "natural"] = "reversed"
     loose: frozenset[Line | Stack] = frozenset()
     inverted: bool = False  # everything but `loose` is loose
+    descending: bool = False  # sorted from the last element to the first
     steady: frozenset[int] = frozenset()  # hashes of sets that no seed affects: left alone
     traced: frozenset[Line] = frozenset()  # lines whose stacks are told apart and reported
     scratch: str = ""  # a folder shared by the trials
@@ -130,7 +131,7 @@ class _Arranger(threading.local):
         if loose and orders.other == "natural":
             return None
         items = ranking.in_order(list(_natural(elements)))
-        return items[::-1] if loose else items
+        return items[::-1] if loose != orders.descending else items
 
 
 def _natural(elements: Any) -> Iterator[Any]:

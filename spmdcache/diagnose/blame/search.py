@@ -55,6 +55,7 @@ class Search:
         self._sets: dict[Line, set[int]] = defaultdict(set)  # the sets each line iterated
 
     def verdict(self) -> Verdict:
+        self._choose_direction()
         self._spare_steady_sets()
         while True:
             try:
@@ -66,6 +67,12 @@ class Search:
             self._run(self._trial(guilty[line], [line], frozenset([line])) for line in guilty)
             causes = [self._cause(line, guilty[line], guilty) for line in sorted(guilty)]
             return Verdict(causes, len(self._sets), self._outputs.noise)
+
+    def _choose_direction(self) -> None:
+        """Ascending may be just the order in which the script fails."""
+        runs = self._run(Trial(seed, self._sorted) for seed in self._seeds[:2])
+        if any(run.failure and run.other_events for run in runs):
+            self._sorted = self._sorted._replace(descending=True)
 
     def _spare_steady_sets(self) -> None:
         """A set whose elements hash alike under two seeds has one order: it is no cause."""

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import pickle
+from collections.abc import Iterator
+from types import FunctionType
 from typing import NamedTuple
 
 from spmdcache.canonical import is_loopy
@@ -12,7 +15,7 @@ from spmdcache.diagnose.difference import Difference, Kind
 from spmdcache.diagnose.render import as_text
 from spmdcache.diagnose.structure import brief, descend, is_array, members
 from spmdcache.diagnose.wording import excerpts
-from spmdcache.keys import content_digest
+from spmdcache.keys import content_digest, fingerprint
 
 _MAX_PIECES = 10_000
 
@@ -23,6 +26,10 @@ class Sample(NamedTuple):
     pieces: bytes  # a pickled list of (path, source, kernel, array or number)
 
 
+class _TooLarge(Exception):
+    """Or cyclic."""
+
+
 def sample(value: object) -> Sample:
     text = as_text(value)[0]
     try:
@@ -30,6 +37,17 @@ def sample(value: object) -> Sample:
     except Exception:  # the text still tells the kind, if less exactly
         pieces = pickle.dumps([("", text)])
     return Sample(content_digest(value), text, pieces)
+
+
+def sample_uncached(value: object) -> Sample:
+    """Such a result need not pickle, so a function in it may be new: its name says nothing."""
+    functions = []
+    with contextlib.suppress(_TooLarge):
+        for _, leaf in _leaves(value):
+            if isinstance(leaf, FunctionType):
+                functions.append(fingerprint(leaf))
+    plain = sample(value)
+    return plain._replace(digest=content_digest((plain.digest, functions)))
 
 
 def classify(a: Sample, b: Sample) -> Difference:
@@ -65,16 +83,21 @@ def _within(path: str, difference: Difference) -> Difference:
 
 
 def _pieces(root: object) -> list[tuple[str, object]]:
-    pieces: list[tuple[str, object]] = []
+    return [(path, leaf if _travels(leaf) else brief(leaf)) for path, leaf in _leaves(root)]
+
+
+def _travels(leaf: object) -> bool:
+    return type(leaf) in (str, bytes, float, complex) or is_loopy(leaf) or is_array(leaf)
+
+
+def _leaves(root: object) -> Iterator[tuple[str, object]]:
     pending = [("", root)]
     for _ in range(_MAX_PIECES):
         if not pending:
-            return pieces
+            return
         path, value = pending.pop()
-        if (held := members(value)) is not None:
-            pending += [(descend(path, step), item) for step, item in reversed(held)]
-        elif type(value) in (str, bytes, float, complex) or is_loopy(value) or is_array(value):
-            pieces.append((path, value))
+        if (held := members(value)) is None:
+            yield path, value
         else:
-            pieces.append((path, brief(value)))
-    raise ValueError("too large, or cyclic")
+            pending += [(descend(path, step), item) for step, item in reversed(held)]
+    raise _TooLarge

@@ -16,7 +16,7 @@ import cloudpickle
 from spmdcache.collective import runtime
 from spmdcache.diagnose.trials.recorder import Recorder, Result
 from spmdcache.diagnose.trials.runner import Call
-from spmdcache.diagnose.trials.samples import sample
+from spmdcache.diagnose.trials.samples import sample_uncached
 
 # True while a trial imports the function's module, whose top level may be what sent it.
 unpacking = False
@@ -71,8 +71,9 @@ def perform(call: Call, recorder: Recorder) -> None:
     fn, args, kwargs = pickle.loads(payload)
     unpacking = False
     value = fn(*args, **kwargs)
-    if not recorder.just_returned(value):  # a cached result is compared as strict mode does
-        result = sample(value)
+    # A cached result is compared as strict mode does.
+    if value is not None and not recorder.just_returned(value):
+        result = sample_uncached(value)
         recorder.emit(Result(name, "..." if args or kwargs else "", site, "", {}, result, result))
 
 

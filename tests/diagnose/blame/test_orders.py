@@ -127,3 +127,29 @@ def test_sets_keep_their_meaning(launch):
     shell.write("job.py", source)
     done = shell("python job.py")
     assert (done.returncode, done.stdout, done.stderr) == (0, "'pop from an empty set'\n", "")
+
+
+def test_compilation_and_shutdown_go_as_they_would_otherwise(launch):
+    shell = Shell(launch)
+    program = """
+        exec(compile("def typed(x: int): pass", "<text>", "exec"))
+        assert typed.__annotations__ == {"x": int}
+
+        class Late:
+            def __del__(self):
+                len(self.__dict__)
+
+        late = Late()
+    """
+    shell.write("program.py", program)
+    shell.write("numba.py", "")
+    shell.write("kernels.py", "import numba\ndef jitted(n): return range(n)")
+    driver = """
+        from spmdcache.diagnose.blame.orders import Orders, impose
+        impose(Orders(scratch="."), lambda iteration: None)
+        import kernels, program
+        assert kernels.jitted.__code__.co_names == ("range",)  # Numba would compile this
+    """
+    shell.write("job.py", driver)
+    done = shell("python job.py")
+    assert (done.returncode, done.stderr) == (0, "")
