@@ -49,7 +49,8 @@ def run_script(script: str, arguments: Sequence[str]) -> int:
     path = os.path.join(os.getcwd(), script)
     if pkgutil.get_importer(path) is not None:
         _start_path_with(None)
-        return _run(partial(runpy.run_path, path, run_name="__main__"))
+        sys.path.insert(0, path)
+        return _run_as_main("__main__", alter_argv=False)
     with io.open_code(path) as file:
         source = file.read()
     _start_path_with(os.path.dirname(os.path.realpath(path)))
@@ -60,7 +61,13 @@ def run_module(name: str, arguments: Sequence[str]) -> int:
     """The same for `python -m NAME ARGUMENT...`."""
     sys.argv = ["-m", *arguments]
     _start_path_with(os.getcwd())
-    return _run(partial(runpy.run_module, name, run_name="__main__", alter_sys=True))
+    return _run_as_main(name, alter_argv=True)
+
+
+def _run_as_main(name: str, *, alter_argv: bool) -> int:
+    """With the function that Python itself calls. The public ones undo `__main__` afterwards."""
+    _new_main()
+    return _run(partial(runpy._run_module_as_main, name, alter_argv))  # type: ignore[attr-defined]
 
 
 def _start_path_with(folder: str | None) -> None:
@@ -68,17 +75,16 @@ def _start_path_with(folder: str | None) -> None:
         sys.path[:1] = [] if folder is None else [folder]
 
 
+def _new_main() -> dict[str, object]:
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    return vars(main)
+
+
 def _execute(source: bytes, path: str) -> None:
-    main = ModuleType("__main__")
-    vars(main).update(
-        __file__=path,
-        __cached__=None,
-        __loader__=SourceFileLoader("__main__", path),
-        __builtins__=builtins,
-        __annotations__={},
-    )
-    sys.modules["__main__"] = main
-    exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+    names = _new_main()
+    names.update(__file__=path, __cached__=None, __loader__=SourceFileLoader("__main__", path))
+    exec(compile(source, path, "exec", dont_inherit=True), names)
 
 
 def _run(program: Callable[[], object]) -> int:
@@ -96,6 +102,6 @@ def _run(program: Callable[[], object]) -> int:
 
 
 def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
-    while traceback and traceback.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+    while traceback and traceback.tb_frame.f_globals.get("__name__") == __name__:
         traceback = traceback.tb_next
     return traceback

@@ -50,11 +50,14 @@ def test_a_script_behaves_as_under_python(name, tmp_path):
     assert outcome(OURS + words, tmp_path) == outcome([sys.executable, *words], tmp_path)
 
 
-@pytest.mark.parametrize("words", [["-m", "solver", "-x"], ["solver", "-x"]])
+@pytest.mark.parametrize("words", [["-m", "solver", "-x"], ["solver", "-x"], ["-m", "absent"]])
 def test_a_module_or_a_folder_runs_as_under_python(words, tmp_path):
     (tmp_path / "solver").mkdir()
     (tmp_path / "solver" / "__main__.py").write_text(
-        "import sys; print(__name__, sys.argv[1:], sys.path); sys.exit(3)"
+        "import atexit, sys\n"
+        "show = lambda: print(sys.argv, sys.path, sorted(vars(sys.modules[__name__])))\n"
+        "atexit.register(show)\n"
+        "1 / 0"
     )
     assert outcome(OURS + words, tmp_path) == outcome([sys.executable, *words], tmp_path)
 
