@@ -10,13 +10,19 @@ from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+from pyop2 import datatypes
 
 from spmdcache.calls import Options
 from spmdcache.decorator import wrap
 
 _PACKAGES = ("firedrake", "fenics-ufl", "firedrake-fiat", "loopy", "pymbolic", "islpy", "numpy")
 _FORMAT = 1  # of the stored results
-_IDENTITY = {"format": _FORMAT} | {name: importlib.metadata.version(name) for name in _PACKAGES}
+_IDENTITY = {
+    "format": _FORMAT,
+    # Builds of one release share our cache, and write PETSc's types into their code.
+    "types": f"{np.dtype(datatypes.IntType)} {np.dtype(datatypes.ScalarType)}",
+    **{name: importlib.metadata.version(name) for name in _PACKAGES},
+}
 _ATOMS = frozenset(
     {str, int, float, bool, type(None), np.int64, type(np.dtype(float)), type(np.dtype(complex))}
 )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import firedrake
+import ufl
 from firedrake.petsc import PETSc
 from firedrake.slate import slate
 from firedrake.slate.slac import compiler
@@ -66,11 +68,26 @@ def _key(comm: Any, expression: Any, parameters: dict[str, Any]) -> Named:
         factors=repr([*map(complex, summary.factors)]),  # their values are written into the code
         parameters=abridged(parameters),
         profiled=PETSc.Log.isActive(),  # the kernel then logs events
+        lapack=f"{compiler.BLASLAPACK_INCLUDE} {compiler.BLASLAPACK_LIB}",  # stored with it
     )
 
 
+@contextlib.contextmanager
+def _without_cell_sizes(mesh: Any) -> Iterator[None]:
+    """Slate reads only their element, but to compute them is a solve on all ranks."""
+    if "cell_sizes" in vars(mesh):
+        yield
+        return
+    element = firedrake.FiniteElement("Lagrange", mesh.ufl_cell(), 1)
+    mesh.cell_sizes = ufl.Coefficient(ufl.FunctionSpace(mesh, element))
+    try:
+        yield
+    finally:
+        del mesh.cell_sizes
+
+
 def _generate(comm: Any, expression: Any, parameters: dict[str, Any]) -> SplitKernels:
-    with steady_order():
+    with steady_order(), _without_cell_sizes(expression.ufl_domain()):
         return SplitKernels.of(_host_compile_expression(expression, dict(parameters)))
 
 

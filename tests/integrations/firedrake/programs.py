@@ -105,6 +105,13 @@ def slate_multiples():
 
 
 @program
+def slate_cell_sizes():
+    """This element is scaled by the mesh's cell sizes, which take a solve at their first use."""
+    v = fd.TestFunction(fd.FunctionSpace(fd.UnitIntervalMesh(4), "Hermite", 3))
+    return size(fd.assemble(fd.Tensor(v * dx)))
+
+
+@program
 def fast_diagonalization():
     """Its kernels take PETSc objects, whose loopy type has no `repr`."""
     parameters = {

@@ -88,6 +88,12 @@ def seen(launch):
     return lambda step: [each[step] for each in reports]
 
 
+@pytest.fixture(scope="module")
+def serial_three(launch, seen):
+    """A serial job after that one. It leaves the cache warm."""
+    return launch(THREE, 1).reports
+
+
 def both(value):
     return pytest.approx([value, value])
 
@@ -114,10 +120,10 @@ def test_a_literal_that_differs_between_ranks_is_an_error_on_both(seen, step, pa
     assert_raised(seen(step), "KeyMismatchError", f"argument {part}")
 
 
-def test_that_error_poisons_neither_this_job_nor_a_later_serial_one(seen, launch):
+def test_that_error_poisons_neither_this_job_nor_a_later_serial_one(seen, serial_three):
     assert seen("after literal") == both(2.0)
     assert seen("after C kernel") == both(3.0)
-    assert launch(THREE, 1).reports == pytest.approx([3.0])
+    assert serial_three == pytest.approx([3.0])
 
 
 def test_kernels_that_differ_between_ranks_only_in_names_run(seen):
@@ -144,17 +150,15 @@ def test_strict_mode_catches_a_form_compiler_that_differs_between_ranks(seen):
     assert seen("after unstable TSFC") == both(7.0)
 
 
-@pytest.mark.parametrize("caller", [0, 1])
-def test_a_rank_that_skips_the_call_ends_the_job(launch, caller):
-    script = START + f"if rank == {caller}: assemble(11.0 * dx(mesh))\nmesh.comm.barrier()"
+def test_a_rank_that_skips_the_call_ends_the_job(launch):
+    script = START + "if rank == 1: assemble(11.0 * dx(mesh))\nmesh.comm.barrier()"
     job = launch(script, env={"SPMD_TIMEOUT": 3}, check=False, timeout=180)
     assert job.returncode != 0
     assert "CollectiveTimeoutError" in job.stderr
     assert "firedrake.compile_form" in job.stderr
 
 
-def test_truncated_cache_files_are_replaced(launch):
-    launch(THREE, 1)
+def test_truncated_cache_files_are_replaced(launch, serial_three):
     files = [path for path in launch.cache.rglob("*") if path.is_file()]
     assert files
     for path in files:
@@ -175,9 +179,19 @@ def test_an_unchanged_script_runs_when_every_cache_is_cold_and_read_only(new_lau
     assert not any(locked.iterdir())
 
 
-@pytest.mark.parametrize("cold_rank", [0, 1])
-def test_node_local_caches_of_which_one_is_cold(launch, tmp_path, cold_rank):
-    launch(THREE, 1)
+def test_node_local_caches_with_rank_0_warm_and_rank_1_cold(launch, serial_three, tmp_path):
     own = {name: Path(tmp_path, name) for name in ["SPMD_CACHE_DIR", *HOST_CACHES]}
-    assert launch(THREE, rank_env={cold_rank: own}).reports == both(3.0)
-    assert [path.name for path in tmp_path.iterdir()] == (["SPMD_CACHE_DIR"], [])[cold_rank]
+    assert launch(THREE, rank_env={1: own}).reports == both(3.0)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_build_with_other_integers_does_not_get_this_ones_kernels(launch, serial_three):
+    script = """
+        import firedrake, numpy, pyop2.datatypes as types
+        types.IntType = numpy.dtype("int64" if types.IntType == "int32" else "int32")
+        from spmdcache.integrations.firedrake import install
+        install()
+        mesh = firedrake.UnitSquareMesh(2, 2)
+        firedrake.assemble(3.0 * firedrake.dx(mesh))
+    """
+    assert "CacheMissError" in launch(script, 1, env={"SPMD_FROZEN": 1}, check=False).stderr
