@@ -149,6 +149,8 @@ class _Scanner:
         for assignee in getattr(insn, "assignees", ()):
             self._walk(effects, assignee, loops, writes=True)
         self._walk(effects, tuple(insn.predicates), loops)
+        # Neighbours share one test of a predicate, so what comes between them adds a call.
+        effects.is_fence |= any(access.storage == OUTSIDE for access in effects.accesses)
         if isinstance(insn, MultiAssignmentBase):
             self._walk(effects, insn.expression, loops)
         else:

@@ -168,6 +168,11 @@ def test_calls_that_may_have_effects_keep_their_order():
     assert form(chain("y[0] = f(1); x[0, 0] = f(2)")) != form(chain("x[0, 0] = f(2); y[0] = f(1)"))
 
 
+def test_nothing_moves_between_instructions_that_share_a_call_in_their_predicate():
+    first, second, other = "y[0] = 1 {if=f(1)}", "y[1] = 2 {if=f(1)}", "x[0, 0] = 3"
+    assert form(chain(f"{first};{second};{other}")) != form(chain(f"{first};{other};{second}"))
+
+
 def test_priorities_free_the_names_of_a_reduction():
     def build(outer, inner):
         unit = chain(f"y[0] = sum([{outer}, {inner}], a[{outer}, {inner}])", "i j")
