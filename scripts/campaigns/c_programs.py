@@ -263,13 +263,15 @@ def _independent(first, second):
 
 
 def respell(code, rng):
-    """Swaps independent neighbours and commuting operands."""
+    """Swaps independent neighbours, commuting operands and the sides of comparisons."""
     if isinstance(code, Variable):
         return code
     if isinstance(code, Code):
         parts = [respell(part, rng) for part in code.parts]
         if code.commutes:
             rng.shuffle(parts)
+        if code.text == "{} < {}" and rng.random() < 0.5:
+            return Code("{} > {}", tuple(parts[::-1]))
         return dataclasses.replace(code, parts=tuple(parts))
     pairs = [(respell(statement, rng), _effects(statement)) for statement in code]
     for _ in range(len(pairs) * (len(pairs) - 1)):
@@ -297,7 +299,7 @@ def mutate(function, rng):
 def _changed(code, rng):
     if code.text.isdigit() or code.text == "0.1":
         return Code("0.10000000000000002" if code.text == "0.1" else str(int(code.text == "0")))
-    if code.text not in ("({} + {})", "({} * {})", "({} - {})", "({} / {})", "{} && {}"):
+    if code.text not in ("({} + {})", "({} * {})", "({} - {})", "({} / {})", "{} && {}", "{} < {}"):
         return None
     left, right = code.parts
     if getattr(left, "text", "") == code.text:

@@ -168,7 +168,7 @@ def main():
             for seed, what, texts in check(seeds[start : start + BATCH], counts):
                 counts["faults"] += 1
                 print(f"seed {seed}: {what}", *texts, sep="\n--------\n", flush=True)
-            print(dict(counts), end="\r", file=sys.stderr, flush=True)
+            print(dict(counts), end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr)
     print(", ".join(f"{number} {what}" for what, number in counts.items()))
     return 1 if counts["faults"] else 0
 

@@ -207,7 +207,9 @@ class Declarations:
             return [f"[{words}]"]
         if isinstance(ast.dim, c_ast.ID) and ast.dim.name == "*":
             raise Frozen
-        return [f"[{words} " if words else "[", self.expressions.argument(ast.dim), "]"]
+        bound = self.expressions.argument(ast.dim)
+        opening = f"[{words} " if words else "["
+        return [opening, bound.form[0] if isinstance(bound, Literal) else bound, "]"]
 
     def _specifiers(self, ast: c_ast.Node, base: str) -> str:
         """In one order: macros and attributes, storage, qualifiers, type."""

@@ -92,7 +92,7 @@ class Expressions:
                 raise Frozen  # `(N)[p]` needs its parentheses if N is -1
             index = self.argument(ast.subscript)
             type_, place = self._element(*base, index)
-            return Node(("", "[", "]"), (enclose(base[0], POSTFIX), index), type_), place
+            return _subscripted(base[0], index, type_), place
         if kind is c_ast.UnaryOp and ast.op == "*":
             base = self._locate(ast.expr)
             type_, place = self._element(*base, self.literal("0"))
@@ -312,6 +312,16 @@ class Expressions:
             else:
                 parts += ("[", enclose(self.value(key), tree.CONDITIONAL), "]")
         return sequence(*parts, " = ", self.argument(ast.expr))
+
+
+def _subscripted(base: Node, index: Node, ctype: str) -> Node:
+    """One node for all of `table[0][0][i]`, since every later step costs by the node."""
+    form, kids = base.form, base.kids
+    if not (kids and base.precedence == POSTFIX and form[-1].endswith("]")):
+        form, kids = ("", ""), (enclose(base, POSTFIX),)
+    if isinstance(index, Literal):
+        return Node((*form[:-1], f"{form[-1]}[{index.form[0]}]"), kids, ctype)
+    return Node((*form[:-1], form[-1] + "[", "]"), (*kids, index), ctype)
 
 
 def _are_numbers(nodes: list[Node]) -> bool:

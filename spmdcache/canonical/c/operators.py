@@ -15,6 +15,7 @@ from spmdcache.canonical.c.tree import (
     Commutative,
     Literal,
     Node,
+    Relation,
     enclose,
     listed,
     needs_parentheses,
@@ -59,7 +60,8 @@ class Operators:
         ctype = _result_type(precedence, left.type, right.type)
         if precedence == tree.SHIFT or (op in "/%" and not is_safe_divisor(right)):
             self._scope.hazards += 1
-        if free and left.type == right.type == ARITHMETIC:
+        free = free and left.type == right.type == ARITHMETIC
+        if free:
             if self._scope.rules.reassociate and op in ("+", "-", "*"):
                 return _regrouped(op, left, right, ctype)
             if op in _COMMUTES:
@@ -68,7 +70,8 @@ class Operators:
             _operand(left, precedence, first=True),
             _operand(right, precedence, first=False),
         )
-        return Node(("", f" {op} ", ""), operands, ctype, precedence)
+        kind = Relation if free and precedence == tree.RELATION else Node
+        return kind(("", f" {op} ", ""), operands, ctype, precedence)
 
     def _logical(self, ast: c_ast.BinaryOp) -> Node:
         """Neighbours that can neither fault nor change anything commute; the rest are guarded."""

@@ -2,23 +2,47 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Hashable, Iterator
 
 from spmdcache.canonical.c.dependence import is_barrier
 from spmdcache.canonical.c.ranking import rank
-from spmdcache.canonical.c.tree import Block, Commutative, Literal, Node, Statement, Symbol, walk
+from spmdcache.canonical.c.tree import (
+    Block,
+    Commutative,
+    Literal,
+    Node,
+    Relation,
+    Statement,
+    Symbol,
+    walk,
+)
+
+_MIRROR = str.maketrans("<>", "><")
 
 
 def arrange(root: Block, *, operands: bool = True) -> bool:
     """Reorder the tree in place. True if the position in the old text had to break a tie."""
+    nodes = list(walk(root))
+    for node in nodes if operands else ():
+        if type(node) is Relation:
+            _orient(node)
     tied = rank(root, operands=operands)
-    for node in walk(root):
-        if isinstance(node, Block):
+    for node in nodes:
+        if type(node) is Block:
             node.kids = _ordered(node.kids)
-        elif operands and isinstance(node, Commutative):
-            node.kids = sorted(node.kids, key=lambda kid: _operand_key(node, kid))
+        elif operands and type(node) is Commutative:
+            node.kids = sorted(node.kids, key=functools.partial(_operand_key, node))
     return tied
+
+
+def _orient(relation: Relation) -> None:
+    """As in `x > 0` and `i < n`: a literal on the right, or else the smaller side on the left."""
+    left, right = (isinstance(kid, Literal) for kid in relation.kids)
+    if left if left != right else ">" in relation.form[1]:
+        relation.form = ("", relation.form[1].translate(_MIRROR), "")
+        relation.kids = relation.kids[::-1]
 
 
 def _operand_key(parent: Commutative, operand: Node) -> tuple[int, bool, int]:

@@ -22,7 +22,7 @@ _PREFIXES = {"file": "s", "parameter": "p", "counter": "i", "local": "t"}
 
 def choose_names(program: Program) -> dict[Symbol, str]:
     """Each function counts from 0, so that a change in one leaves the others as they are."""
-    items = [[n for n in walk(item) if isinstance(n, Symbol)] for item in program.root.kids]
+    items = [[n for n in walk(item) if type(n) is Symbol] for item in program.root.kids]
     names = {s: s.name for symbols in items for s in symbols if s.pinned}
     taken = program.reserved | set(names.values())
     statics = itertools.count()
@@ -66,11 +66,11 @@ def _pieces(root: Node, names: dict[Symbol, str]) -> Iterator[str]:
         node = pending.pop()
         if isinstance(node, str):
             yield node
-        elif isinstance(node, Symbol):
+        elif type(node) is Symbol:
             yield names.get(node, node.name)
-        elif isinstance(node, Commutative):
+        elif type(node) is Commutative:
             pending += reversed(_operands(node))
-        elif isinstance(node, Block):
+        elif type(node) is Block:
             pending += (node.form[1], *reversed(node.kids), node.form[0])
         else:
             form, kids = node.form, node.kids

@@ -20,19 +20,19 @@ Links = list[list[tuple[int, int]]]
 def rank(root: Block, *, operands: bool) -> bool:
     """Set every `rank`; equal ranks then mean equal text. True if position had to break a tie."""
     nodes, links = _graph(root, operands)
-    partition = _Partition([_label(node) for node in nodes], links)
+    partition = _Partition(list(map(_label, nodes)), links)
     first_cells = list(partition.cell_of)
     partition.refine()
-    tied = partition.separate([isinstance(node, Symbol) for node in nodes])
+    tied = partition.separate([type(node) is Symbol for node in nodes])
     for node, first, last in zip(nodes, first_cells, partition.cell_of, strict=True):
         node.rank = first * len(nodes) + last
     return tied
 
 
 def _label(node: Node) -> tuple[int, tuple[str, ...], int]:
-    if isinstance(node, Symbol):
+    if type(node) is Symbol:
         return 0, (node.name if node.pinned else "",), node.position
-    return 1, node.form, node.level if isinstance(node, Statement) else 0
+    return 1, node.form, node.level if type(node) is Statement else 0
 
 
 @functools.cache
@@ -43,21 +43,22 @@ def _weights(slot: int) -> tuple[int, int]:
 
 def _graph(root: Block, operands: bool) -> tuple[list[Node], Links]:
     nodes: list[Node] = [root]
-    numbers = {id(root): 0}
+    numbers: dict[Node, int] = {}
     links: Links = [[]]
     unordered = (Block, Commutative) if operands else (Block,)
     for number, node in enumerate(nodes):  # grows as we go
         step = type(node) not in unordered
-        slot = 0
+        slot, own = 0, links[number]
         for kid in node.kids:
-            other = numbers.setdefault(id(kid), len(nodes))
-            if other == len(nodes):
-                nodes.append(kid)
-                links.append([])
             slot += step
             down, up = _weights(slot)
-            links[number].append((other, down))
-            links[other].append((number, up))
+            if other := numbers.get(kid):
+                links[other].append((number, up))
+            else:
+                other = numbers[kid] = len(nodes)
+                nodes.append(kid)
+                links.append([(number, up)])
+            own.append((other, down))
     return nodes, links
 
 
@@ -74,15 +75,15 @@ class _Partition:
         self._queued = set(self._queue)
 
     def refine(self) -> None:
-        links, alone, cell_of = self._links, self._alone, self.cell_of
-        while self._queue:
-            splitter = self._queue.popleft()
-            self._queued.remove(splitter)
+        links, alone, cell_of, queue = self._links, self._alone, self.cell_of, self._queue
+        while queue:
+            splitter = queue.popleft()
+            self._queued.discard(splitter)
             sums: dict[int, int] = {}
             for node in self._cells[splitter]:
                 for other, weight in links[node]:
                     if not alone[other]:
-                        sums[other] = sums.get(other, 0) + weight
+                        sums[other] = sums[other] + weight if other in sums else weight
             if len(sums) < 2:  # by far the most common case
                 for node in sums:
                     self._isolate(node)
@@ -102,8 +103,7 @@ class _Partition:
             self._alone[next(iter(rest))] = True
         self._alone[node], self.cell_of[node] = True, number
         self._cells.append({node})
-        self._queue.append(number)
-        self._queued.add(number)
+        self._queue.append(number)  # `_queued` is only asked about cells that can split
 
     def _split(self, cell: int, parts: list[list[int]]) -> None:
         """Move each part of a cell to a new one; what is left keeps the old number."""

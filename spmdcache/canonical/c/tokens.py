@@ -16,8 +16,8 @@ _FLOAT = rf"(?:{_DECIMAL}|0[xX][0-9a-fA-F.]++[pP][-+]?[0-9]++)[fFlL]?"
 _INTEGER = r"(?:0[xX][0-9a-fA-F]++|0[bB][01]++|[0-9]++)(?:[uU](?:ll?|LL?)?|(?:ll?|LL?)[uU]?)?"
 _ENTRY = rf"[-+]?+\s*+(?:{_FLOAT}|{_INTEGER})"
 _TOKEN = (
-    rf"(?:u8|[uUL])?(?:{_STRING})|[^\W\d]\w*+|\.?[0-9](?:[eEpP][-+]|[\w.])*+"
-    r"|[;,()\[\]{}]|\.\.\.|<<=|>>=|->|\+\+|--|<[<:%]|%:|>>|&&|\|\||\#\#"
+    rf"[;,()\[\]{{}}]|(?:u8|[uUL])?(?:{_STRING})|[^\W\d]\w*+|\.?[0-9](?:[eEpP][-+]|[\w.])*+"
+    r"|\.\.\.|<<=|>>=|->|\+\+|--|<[<:%]|%:|>>|&&|\|\||\#\#"
     r"|[-+*/%&|^<>=!]=?|[~?:.\#]"
 )
 
@@ -80,7 +80,7 @@ def scan(text: str) -> Tokens:
             return tokens
         start = position - len(token)
         words = words + 1 if token.isidentifier() else 0
-        if words:
+        if token[0] not in "()[]{}#:":
             if words > _LONGEST_RUN_OF_WORDS:
                 break
         elif token == "{" and texts[-1:] == ["="] and (table := _table_at(code, start)):

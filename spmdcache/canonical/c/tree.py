@@ -53,6 +53,12 @@ class Commutative(Node):
     height: int
 
 
+class Relation(Node):
+    """`a < b` or the like, which may be turned into `b > a`."""
+
+    __slots__ = ()
+
+
 class Symbol(Node):
     """A variable or function. The same object stands at its declaration and at every use."""
 
@@ -149,7 +155,8 @@ def walk(root: Node) -> Iterator[Node]:
     while pending:
         node = pending.pop()
         yield node
-        pending += reversed(node.kids)
+        if node.kids:
+            pending += node.kids[::-1]
 
 
 def enclose(node: Node, precedence: int) -> Node:

@@ -119,6 +119,12 @@ PROGRAMS = {
         "for (i = 0; i < 5; i = i + 1) { max = i > max ? i : max; sum += i; } r = max + sum;",
         14,
     ),
+    "OpenMP loops that count down": (
+        "",
+        "int m = 1;\n#pragma omp parallel for collapse(2) reduction(+:r)\n"
+        "for (int i = 4; i > m; i--) for (int j = 5; j >= i; j--) r += j;",
+        35,
+    ),
     "an atomic capture": (
         "",
         "int x = 1, v;\n#pragma omp atomic capture\n{ v = x; x = x + (r + 2); } r = 10 * v + x;",

@@ -71,6 +71,7 @@ def test_loopy_output_converges_though_it_sorts_names_as_strings():
 def sympy_code(names):
     x, y, z = sympy.symbols(names)
     jacobian = sympy.Matrix([x * sympy.cos(y * z), sympy.exp(x + z)]).jacobian([x, y, z])
+    jacobian[0, 0] = sympy.Piecewise((x, (x > 0) & (y < z)), (y, True))  # `y < z` or `z > y`
     out = sympy.MatrixSymbol("out_" + names[0], 2, 3)
     generator = C99CodeGen()
     routine = generator.routine("f", [sympy.Eq(out, jacobian)], [x, y, z, out])

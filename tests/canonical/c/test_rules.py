@@ -64,6 +64,7 @@ def test_the_result_is_plain_indented_c():
         ("a[0] = sin(x); b[0] = cos(x);", "b[0] = cos(x); a[0] = sin(x);"),
         ("a[0] = (x + y) * r->x;", "a[0] = r->x * (y + x);"),
         ("if (i < n && x > 0 && n != 3) g = 1;", "if (3 != n && (x > 0 && i < n)) { g = 1; }"),
+        ("g = x < y && 2 <= n;", "g = n >= 2 && y > x;"),
         ("int t; t = i; if (n && t) g = 1;", "int t; t = i; if (t && n) g = 1;"),
         ("if (i < n && i >= 0 && a[i] > 0) g = 1;", "if (i >= 0 && i < n && a[i] > 0) g = 1;"),
         (
@@ -81,6 +82,9 @@ def test_respellings_become_one_text(first, second):
     ("first", "second"),
     [
         ("g = x - y;", "g = y - x;"),
+        ("g = x < y;", "g = x > y;"),
+        ("g = x < y;", "g = y >= x;"),
+        ("g = next() < g;", "g = g > next();"),
         ("g = a[i];", "g = a[n];"),
         ("g = a[1];", "g = a[2];"),
         ("g = x;", "g = -x;"),
