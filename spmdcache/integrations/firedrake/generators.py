@@ -24,7 +24,8 @@ _IDENTITY = {
     **{name: importlib.metadata.version(name) for name in _PACKAGES},
 }
 _ATOMS = frozenset(
-    {str, int, float, bool, type(None), np.int64, type(np.dtype(float)), type(np.dtype(complex))}
+    {str, int, float, bool, type(None), np.int64, np.float64}
+    | {type(np.dtype(float)), type(np.dtype(complex))}
 )
 
 # TSFC and loopy take no communicator. While every rank of one runs the same code, it is here.
