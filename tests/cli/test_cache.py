@@ -77,7 +77,7 @@ def test_a_cache_that_does_not_exist_is_empty_and_is_not_created(path, cache, ac
 @pytest.mark.parametrize("action", ["stats", "list", "verify", "prune", "clear"])
 def test_a_plain_file_for_a_cache_is_bad_input(path, cache, action):
     path.write_text("mine")
-    assert f"Not a directory: '{path}'" in cache(action, status=2)
+    assert f"{path}: Not a directory" in cache(action, status=2)
     assert path.read_text() == "mine"
 
 
