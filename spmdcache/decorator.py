@@ -26,6 +26,7 @@ from spmdcache.calls.generator import CacheInfo, Call, Generator, Lookup
 from spmdcache.calls.options import Options
 from spmdcache.calls.resolve import resolve
 from spmdcache.calls.shortcut import shortcut
+from spmdcache.calls.strict_hits import StrictHits
 from spmdcache.collective import communicators, scope
 from spmdcache.settings import Strictness
 
@@ -67,10 +68,10 @@ class Cached(Generic[P, R]):
         except Exception as error:  # the other ranks must hear of it
             lookup = error
         else:
-            last, overrides, table = generator.route
+            last, overrides, table, allow = generator.route
             if overrides is settings.overrides and (comm is last or _is_within(comm, last)):
                 held = table.get(lookup[0])
-                if held is not None:
+                if held is not None and (allow is None or allow(held)):
                     generator.hits += 1
                     return held[0]  # type: ignore[no-any-return]
         return self._resolve(Call(generator, args, kwargs, comm, lookup))
@@ -82,9 +83,12 @@ class Cached(Generic[P, R]):
         overrides = settings.overrides
         context = context_of(call.comm, call)
         policy = self._generator.policy(context.settings)
-        if policy.silent_hits and call.error is None:
+        if policy.settings.journal is None and call.error is None:
             comm = None if call.comm is None else communicators.unwrap(call.comm)
-            self._generator.route = (comm, overrides, context.memory.table)
+            allow = None
+            if policy.strict:
+                allow = StrictHits(self._generator.name, context, policy).allow
+            self._generator.route = (comm, overrides, context.memory.table, allow)
         return resolve(call, context, policy)  # type: ignore[no-any-return]
 
     def map(self, *iterables: Iterable[Any]) -> list[R]:

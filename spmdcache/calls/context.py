@@ -36,6 +36,7 @@ class Context:
         self._agreed: Settings | None = None
         self._overrides: Mapping[str, Any] | None = None
         self._turn = Turn()
+        self.lock = self._turn.lock
         self._turns_by_key: weakref.WeakValueDictionary[Hashable, Turn]
         self._turns_by_key = weakref.WeakValueDictionary()
 

@@ -45,10 +45,12 @@ class Generator:
         self.function = function
         self.options = options = options.checked()
         self.name = options.name or _name_of(function)
+        self.part = text_part(self.name)
         self.signature = Signature(function, self.name, options)
         self.identity = _identity(function, options)
-        # The last communicator on which hits were silent, the overrides then, and its memory.
-        self.route: tuple[Any, object, dict[Any, Any]] = (None, None, {})
+        # The last call's communicator, the overrides then, its memory, and any check on hits.
+        self.route: tuple[Any, object, dict[Any, Any], Callable[[Any], bool] | None]
+        self.route = (None, None, {}, None)
         self._policy: Policy | None = None
         self.reset_counts()
         generators.add(self)
@@ -134,7 +136,7 @@ class Call:
 
     @functools.cached_property
     def parts(self) -> dict[str, Part]:
-        parts = {"function": text_part(self.generator.name)}
+        parts = {"function": self.generator.part}
         tokens = self.slot[2]
         for name, value, token in zip(self._names, self._inputs, tokens, strict=False):
             encoded = token if type(token) is bytes else ATOMS[type(token)](token)

@@ -85,4 +85,3 @@ class Policy:
             "persist": str(self.persist),
         }
         self.claim = bytes.fromhex(hexdigest(ascii(self.terms).encode()))
-        self.silent_hits = not self.strict and settings.journal is None

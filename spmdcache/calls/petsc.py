@@ -18,9 +18,15 @@ def _plug_in() -> Any:
     return importlib.import_module("spmdcache.integrations.petsc")
 
 
+def is_timed() -> bool:
+    """Whether PETSc is keeping a log, as for `-log_view`."""
+    log = getattr(sys.modules.get("petsc4py.PETSc"), "Log", None)
+    return log is not None and bool(log.isActive())
+
+
 def phase(name: str) -> contextlib.AbstractContextManager[object]:
     """Shows a block in `-log_view`."""
-    return _plug_in().phase(name) if "petsc4py.PETSc" in sys.modules else _UNTIMED
+    return _plug_in().phase(name) if is_timed() else _UNTIMED
 
 
 def options() -> dict[str, Any]:

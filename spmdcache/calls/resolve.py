@@ -56,6 +56,10 @@ def terms(policy: Policy) -> dict[str, Part]:
     return {f"setting {name}": text_part(value) for name, value in policy.terms.items()}
 
 
+def claim_of(key: str, policy: Policy, *, hit: bool) -> bytes:
+    return bytes.fromhex(key) + policy.claim + (b"h" if hit else b"m")
+
+
 def _agree_on_key(call: Call, held: Held | None, group: Group, policy: Policy) -> None:
     def parts() -> dict[str, Part]:
         memory = text_part("a hit" if held else "a miss")
@@ -63,8 +67,7 @@ def _agree_on_key(call: Call, held: Held | None, group: Group, policy: Policy) -
         return {**inside, **call.parts, **terms(policy), "memory": memory}
 
     key = "" if call.error else held.key if held else call.key
-    claim = bytes.fromhex(key) + policy.claim + (b"h" if held else b"m")
-    agree(group, claim, parts, call, call.error)
+    agree(group, claim_of(key, policy, hit=held is not None), parts, call, call.error)
 
 
 def _verify(task: Task, context: Context) -> Any:

@@ -18,7 +18,7 @@ from spmdcache.keys.values import ATOMS
 # Our names end in two underscores, to keep clear of the parameters'.
 _SOURCE = """
 def front({parameters}):
-    comm__, overrides__, table__ = generator__.route
+    comm__, overrides__, table__, allow__ = generator__.route
     if {comm} is comm__ and overrides__ is settings__.overrides:
         reading__ = identity__.latest
         for namespace__, name__, value__ in reading__.bindings:
@@ -26,7 +26,7 @@ def front({parameters}):
                 break
         else:
             held__ = table__.get((generator__, reading__.digest, ({tokens})))
-            if held__ is not None:
+            if held__ is not None and (allow__ is None or allow__(held__)):
                 generator__.hits += 1
                 return held__[0]
     return general__({arguments})

@@ -21,11 +21,15 @@ Factions = list[list[int]]
 
 _CLAIM_BYTES = 40
 _NOTHING_FOLLOWS = -1
+_VOTE_AGAIN = b"v".ljust(_CLAIM_BYTES)
 
 
 class _Step(bytes, enum.Enum):
     ARRIVE = b"a"
     REPORT = b"r"
+
+
+_ARRIVING = _Step.ARRIVE + b" "
 
 
 class Group:
@@ -74,6 +78,21 @@ class Group:
         If any rank brings an `error`, all ranks raise the first such.
         """
         return self._poll(_Step.ARRIVE, claim, error, what, patient=False)
+
+    def agree_at_once(self, claim: bytes, what: object) -> bool:
+        """`arrive`, for a rank that expects agreement. If there is none, it must call `arrive`.
+
+        It asks the other ranks, which may be in either method, to vote again.
+        """
+        channel = self.channel
+        if channel is None:
+            return True
+        channel.check(what)
+        ballot = (_ARRIVING + claim).ljust(_CLAIM_BYTES)
+        if channel.unanimous(ballot, what, veto=False, patient=False):
+            return True
+        channel.claims(_VOTE_AGAIN, what)
+        return False
 
     def confirm(self, what: object) -> None:
         """Make sure, before waiting without a deadline, that no rank has already given up.
@@ -170,6 +189,8 @@ class Group:
         ballot = (step + (b"!" if failed else b" " + claim)).ljust(_CLAIM_BYTES)
         while not self.channel.unanimous(ballot, what, veto=failed, patient=patient):
             ballots = self.channel.claims(ballot, what)
+            if _VOTE_AGAIN in ballots:
+                continue
             reporting = [rank for rank, cast in enumerate(ballots) if cast[:1] == _Step.REPORT]
             if step is _Step.ARRIVE or len(reporting) == self.size:
                 return self._count(ballots, reporting if step is _Step.ARRIVE else [], error, what)

@@ -27,7 +27,8 @@ def text_part(text: str) -> Part:
 
 def combine(parts: Mapping[str, Part]) -> str:
     """The key made of `parts`, whatever their order."""
-    return hexdigest(ascii(sorted([(name, part.digest) for name, part in parts.items()])).encode())
+    lines = sorted([f"{part.digest} {len(name)} {name}" for name, part in parts.items()])
+    return hexdigest("\n".join(lines).encode("utf-8", "surrogatepass"))
 
 
 def changed_parts(old: Mapping[str, Part], new: Mapping[str, Part]) -> list[str]:
@@ -81,6 +82,8 @@ _BRIEF = _Brief()
 def show(value: object) -> str:
     """A short description of `value` for messages."""
     try:
+        if type(value) in (int, str) and len(text := repr(value)) <= _BRIEF.maxlong:
+            return text
         return _BRIEF.repr(value)
     except Exception:
         return f"<{type(value).__name__}>"

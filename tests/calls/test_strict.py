@@ -2,11 +2,19 @@
 
 import json
 import os
+import types
 import warnings
 
 import pytest
 
-from spmdcache import CodeMismatchError, CodeMismatchWarning, KeyMismatchError, cached, configure
+from spmdcache import (
+    CodeMismatchError,
+    CodeMismatchWarning,
+    KeyMismatchError,
+    UnkeyableError,
+    cached,
+    configure,
+)
 from spmdcache.calls import Options
 from spmdcache.decorator import wrap
 
@@ -113,6 +121,20 @@ def test_a_hit_on_one_rank_and_a_miss_on_another_fail_at_once(comm):
         with pytest.raises(KeyMismatchError, match=f"argument n: 1 on rank.*; {other} on rank 1"):
             double(other if comm.rank == 1 else 1)
     assert double(3) == 6
+
+
+def test_a_strict_hit_meets_ranks_that_come_by_a_longer_path(comm):
+    double = cached(lambda n, comm: 2 * n, strict=True)
+    odd = comm.rank % 2
+    assert [double(1, comm), double(2, comm)] == [2, 4]
+    holder = types.SimpleNamespace(comm=types.SimpleNamespace(comm=comm))
+    assert [double(1, spelling) for spelling in (comm, holder if odd else comm, comm)] == [2] * 3
+    with pytest.raises(KeyMismatchError, match=r"argument n: 1 on rank.*; 2 on rank"):
+        double(1 + odd, holder if odd else comm)
+    with pytest.raises(UnkeyableError):
+        double(object() if odd else 1, comm)
+    assert double(2, comm) == 4
+    assert double.cache_info().hits == 4
 
 
 def test_an_exception_on_the_last_rank_alone_reaches_all(comm):
