@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import os
 import sys
+from types import ModuleType
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _SITE_FOLDERS = {"site-packages", "dist-packages"}
@@ -46,4 +47,14 @@ def is_installed(package: str) -> bool:
     path = location(package)
     if path is None:
         return package in sys.stdlib_module_names
+    return _is_installers(path)
+
+
+def checkouts(*packages: str) -> tuple[ModuleType, ...]:
+    """Those of `packages` that are being worked on. In a key, each stands for its source."""
+    edited = (name for name in packages if (path := location(name)) and not _is_installers(path))
+    return tuple(map(importlib.import_module, edited))
+
+
+def _is_installers(path: str) -> bool:
     return path.startswith(_STANDARD_LIBRARY) or not _SITE_FOLDERS.isdisjoint(path.split(os.sep))

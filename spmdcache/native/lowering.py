@@ -18,6 +18,7 @@ from spmdcache.canonical import canonicalize
 from spmdcache.decorator import wrap
 from spmdcache.errors import CompileError
 from spmdcache.keys import fingerprint
+from spmdcache.keys.origin import checkouts
 from spmdcache.native.kernel import Parameter, Role
 
 # One signature for every kernel: ctypes cannot pass a complex number by value.
@@ -67,7 +68,7 @@ lower = wrap(
     Options(
         name="compile_loopy.lower",
         key=lambda kernel, comm: Named(kernel=_respelled(kernel)),
-        identity=(_SCHEME, loopy.version.DATA_MODEL_VERSION),
+        identity=(_SCHEME, loopy.version.DATA_MODEL_VERSION, checkouts("loopy", "pymbolic")),
     ),
 )
 

@@ -13,10 +13,16 @@ import ffcx.compiler
 import ffcx.naming
 import ufl
 
+from spmdcache.keys.origin import checkouts
+
 # Libraries are loaded apart from each other, so their symbols need no prefix of their own.
 NAMESPACE = "spmdcache"
 # Raise the scheme when this file, or the canonical form, makes something else of the same key.
-IDENTITY = {"scheme": 1} | {each.__name__: each.__version__ for each in (basix, cffi, ffcx, ufl)}
+IDENTITY = {
+    "scheme": 1,
+    **{each.__name__: each.__version__ for each in (basix, cffi, ffcx, ufl)},
+    "checkouts": checkouts("basix", "ffcx", "ufl"),
+}
 
 
 class Generated(NamedTuple):

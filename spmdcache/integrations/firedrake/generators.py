@@ -14,14 +14,17 @@ from pyop2 import datatypes
 
 from spmdcache.calls import Options
 from spmdcache.decorator import wrap
+from spmdcache.keys.origin import checkouts
 
 _PACKAGES = ("firedrake", "fenics-ufl", "firedrake-fiat", "loopy", "pymbolic", "islpy", "numpy")
+_SOURCES = ("firedrake", "pyop2", "tsfc", "ufl", "FIAT", "finat", "gem", "loopy", "pymbolic")
 _FORMAT = 1  # of the stored results
 _IDENTITY = {
     "format": _FORMAT,
     # Builds of one release share our cache, and write PETSc's types into their code.
     "types": f"{np.dtype(datatypes.IntType)} {np.dtype(datatypes.ScalarType)}",
     **{name: importlib.metadata.version(name) for name in _PACKAGES},
+    "checkouts": checkouts(*_SOURCES),
 }
 _ATOMS = frozenset(
     {str, int, float, bool, type(None), np.int64, np.float64}
@@ -56,7 +59,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def generator(fn: Callable[..., Any], name: str, **options: Any) -> Callable[..., Any]:
-    """`fn(comm, ...)`, cached. Its code is identified by the versions of the host's packages."""
+    """`fn(comm, ...)`, cached. Its code is identified by the host's packages."""
 
     @functools.wraps(fn)
     def generate(*args: Any) -> Any:

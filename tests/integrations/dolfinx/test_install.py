@@ -1,6 +1,9 @@
 import gc
+import shutil
+from pathlib import Path
 
 import dolfinx
+import ffcx
 import numpy as np
 import pytest
 import ufl
@@ -113,3 +116,21 @@ report([options["ksp_type"], options["from_script"], dolfinx.jit.ffcx_jit.__modu
 """)
     job = launch(["-m", "spmdcache", "run", "solve.py", "-ksp_type", "cg"])
     assert job.reports == [["cg", "5", "spmdcache.integrations.dolfinx.jit"]] * 2
+
+
+def test_an_edit_to_a_checkout_of_ffcx_is_a_miss(launch):
+    checkout = shutil.copytree(Path(ffcx.__file__).parent, launch.folder / "ffcx")
+    script = """
+        import ufl
+        from dolfinx import fem
+        from spmdcache.integrations.dolfinx import install
+        from support.dolfinx_programs import square
+
+        install()
+        fem.form(2.0 * ufl.dx(square()))
+    """
+    launch(script)
+    launch(script, env={"SPMD_FROZEN": 1})
+    with (checkout / "analysis.py").open("a") as source:
+        source.write("edited = True\n")
+    assert "differs in source of ffcx" in launch(script, env={"SPMD_FROZEN": 1}, check=False).stderr

@@ -1,7 +1,10 @@
+import importlib.util
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
+from support.firedrake_jobs import unchanged
 
 LIFE_CYCLE = """
 import importlib.metadata, os, sys
@@ -117,3 +120,17 @@ def test_the_cache_stays_in_the_users_folder_though_firedrake_sets_xdg_cache_hom
     launch(script, 1, env=env | {"SPMD_CACHE_DIR": None, "XDG_CACHE_HOME": None})
     usual = Path("Library/Caches" if sys.platform == "darwin" else ".cache", "spmdcache")
     assert [path.relative_to(launch.folder) for path in launch.folder.rglob("spmdcache")] == [usual]
+
+
+def test_an_edit_to_a_checkout_of_tsfc_is_a_miss(new_launcher):
+    launch = new_launcher()
+    installed = importlib.util.find_spec("tsfc").submodule_search_locations[0]
+    checkout = shutil.copytree(installed, launch.folder / "tsfc")
+    script = launch.folder / "area.py"
+    script.write_text("from firedrake import *\nassemble(1 * dx(UnitSquareMesh(2, 2)))\n")
+    launch(unchanged(script))
+    launch(unchanged(script), env={"SPMD_FROZEN": 1})
+    with (checkout / "driver.py").open("a") as source:
+        source.write("edited = True\n")
+    job = launch(unchanged(script), env={"SPMD_FROZEN": 1}, check=False)
+    assert "differs in source of tsfc" in job.stderr
