@@ -13,6 +13,7 @@ from spmdcache.diagnose.wording import clip, counted
 from spmdcache.ranks import named
 
 FORMAT = 1
+_LINE_WIDTH = 160
 MAX_VARIANTS = 32  # listed, besides later ones that differ more
 STORED = "stored"
 CAVEAT = "The same bits are promised only without FMA contraction and fast-math."
@@ -116,12 +117,16 @@ class Report:
         """What goes under the headline, with at most `most` items in any list."""
         yield from self._holders(most)
         difference = self.difference
-        evidence = f" ({clip(difference.evidence, 300)})" if difference.evidence else ""
+        evidence, lines = difference.evidence, [line.strip() for line in difference.lines or ()]
+        if all(line in evidence for line in lines):
+            lines = []
+        elif evidence.endswith("`") and max(map(len, lines)) <= _LINE_WIDTH:  # they follow, whole
+            evidence = evidence.partition(": `")[0]
+        evidence = f" ({clip(evidence, 300)})" if evidence else ""
         whose = f", between variants 0 and {clip(self.worst.name)}" * (len(self.variants) > 2)
         yield f"kind: {difference.kind}{evidence}{whose}; {ADVICE[difference.kind].meaning}"
-        if difference.lines and not all(line.strip() in evidence for line in difference.lines):
-            for variant, line in zip((self.variants[0], self.worst), difference.lines, strict=True):
-                yield f"  {label(variant)}: {clip(line.strip(), 160)}"
+        for variant, line in zip((self.variants[0], self.worst), lines, strict=False):
+            yield f"  {label(variant)}: {clip(line, _LINE_WIDTH)}"
         for fact, values in list(self.environment_differences().items())[:most]:
             shown = [f"{clip(value)} (variant {name})" for name, value in values.items()]
             yield f"{clip(fact)} differs: {', '.join(shown[:most])}{', ...' * (len(shown) > most)}"
