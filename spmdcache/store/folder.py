@@ -13,7 +13,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from spmdcache.errors import SPMDError
 from spmdcache.store import files, index
@@ -105,12 +105,20 @@ class Folder:
             files.publish(path, chunks, self._home)
         except FileNotFoundError:
             self._create(path)
-            files.publish(path, chunks, self._home)
+            self._publish(path, chunks)
         summary = index.summarize(entry.function, entry.parts)
         total = index.append(self._index, entry.key, summary, size)
         if total is None or total > cap:
             # Freeing a tenth makes the walk that rare: about ten `stat`s a write, at any size.
             self.sweep(cap, down_to=max(size, 0.9 * cap))
+
+    def _publish(self, path: str, chunks: Sequence[bytes | bytearray | memoryview]) -> None:
+        """Into a folder that was there. Losing the file to a `cache clear` is no fault."""
+        try:
+            files.publish(path, chunks, self._home)
+        except FileNotFoundError:
+            if not os.path.isdir(os.path.dirname(path)):
+                raise
 
     def _create(self, path: str) -> None:
         """Make the folders above an entry's `path`."""
@@ -175,7 +183,7 @@ class Folder:
             (file.key, known.get(file.key) or self._summary(file.key), footprint(file.size))
             for file in kept
         )
-        files.publish(self._index, [table], self._home)
+        self._publish(self._index, [table])
 
     def _summary(self, key: str) -> bytes:
         with contextlib.suppress(SPMDError, OSError):

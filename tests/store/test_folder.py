@@ -119,3 +119,17 @@ def test_writers_killed_at_random_points_leave_only_whole_entries(launch, caplog
         os.utime(file, (0, 0))
     assert store(launch.cache, entry(99)).load(entry(99).key) == entry(99)
     assert (list(launch.cache.rglob("*.tmp")), caplog.messages) == ([], [])
+
+
+def test_a_clear_that_takes_unfinished_files_is_no_fault(tmp_path, monkeypatch, caplog):
+    rename = os.replace
+
+    def clear_first(source, target):
+        assert Folder(tmp_path).remove_leftovers(older_than=-60) == 1
+        rename(source, target)
+
+    store(tmp_path, entry(0))
+    (tmp_path / "entries/index-1").unlink()
+    monkeypatch.setattr(os, "replace", clear_first)
+    store(tmp_path, entry(1))
+    assert (stored_numbers(tmp_path, range(2)), caplog.messages) == ([0], [])
