@@ -9,10 +9,14 @@ import pytest
 
 import spmdcache
 
+# To free any deep structure, nested lists too, Python 3.13 itself needs more than 512 kB.
+# 2 MB is what glibc gives a thread under `ulimit -s unlimited`.
+STACK = 2 << 20 if sys.version_info >= (3, 13) else 512 << 10
+
 
 @pytest.fixture
 def canonicalize():
-    before = threading.stack_size(512 * 1024), sys.getrecursionlimit(), gc.isenabled()
+    before = threading.stack_size(STACK), sys.getrecursionlimit(), gc.isenabled()
     with ThreadPoolExecutor(1) as pool:
         yield lambda text: pool.submit(spmdcache.canonicalize, text).result()
     threading.stack_size(before[0])
