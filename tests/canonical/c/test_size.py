@@ -9,8 +9,8 @@ import pytest
 
 import spmdcache
 
-# To free any deep structure, nested lists too, Python 3.13 itself needs more than 512 kB.
-# 2 MB is what glibc gives a thread under `ulimit -s unlimited`.
+# Python 3.13 needs nearly 2 MB of stack to free any long chain of objects, ours or not.
+# That is what glibc gives a thread under `ulimit -s unlimited`.
 STACK = 2 << 20 if sys.version_info >= (3, 13) else 512 << 10
 
 
