@@ -1,6 +1,6 @@
 """Firedrake's own tests, with the integration installed.
 
-A sample runs by default. `FIREDRAKE_SHIPPED_TESTS=all` runs every one, which takes hours of CPU.
+A sample runs by default. `FIREDRAKE_SHIPPED_TESTS=all` runs every one, which takes two hours of CPU.
 """
 
 import importlib.util
@@ -13,8 +13,12 @@ import pytest
 
 SHIPPED = Path(importlib.util.find_spec("firedrake").origin).parent / "_check" / "tests"
 
-# These fail or hang without spmdcache too: their mesh files are not shipped.
+# These fail or hang without spmdcache too: for want of mesh files, or on one rank of three.
 BROKEN = "(test_io_function and ([triangle- or [triangle] or [quadrilateral or [hexahedral))"
+LOPSIDED = [
+    f"--deselect=tests/firedrake/regression/test_interpolate_cross_mesh.py::{test}"
+    for test in ("test_exact_refinement[nprocs=3]", "test_interpolate_cross_mesh_interval[True]")
+]
 
 SAMPLE = {
     1: [
@@ -48,6 +52,7 @@ def test_they_pass_cold_and_then_warm(new_launcher, ranks, modes):
     shutil.copytree(SHIPPED, launch.folder / "tests")
     args = ["-xq", "--color=no", "-p", "no:cacheprovider", "-m", f"parallel[{ranks}]"]
     args += ["-k", f"not {BROKEN}", *(f"tests/firedrake/{test}" for test in SAMPLE[ranks])]
+    args += LOPSIDED
     for strict in modes:
         job = launch(
             PYTEST, ranks, args=args, env={"SPMD_STRICT": strict}, timeout=14400 if EVERY else 900
