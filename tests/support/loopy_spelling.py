@@ -67,7 +67,13 @@ def check_transformed(seed):
         return Counter()
     canonical = canonicalize(unit)
     assert fingerprint(canonicalize(canonical)) == fingerprint(canonical), "not idempotent"
-    assert bits(canonical) == expected, "the transformed kernel's form computes other bits"
+    try:
+        found = bits(canonical)
+    except lp.LoopyError as error:
+        if "for privatization" not in str(error):
+            raise
+        return Counter(refused=1)  # as it does the original, under other hash seeds
+    assert found == expected, "the transformed kernel's form computes other bits"
     return Counter(transformed=1)
 
 

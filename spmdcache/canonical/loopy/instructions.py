@@ -31,6 +31,21 @@ def read(insn: Any, reader: Reader) -> Term:
     return group(parts)
 
 
+def merge_predicates(body: Term, encoder: Encoder) -> None:
+    """`i < 2` and `2 > i` will be one member of a set, so they must be ranked as one."""
+    predicates = (body.parts or [])[-len(_SETS)]
+    if predicates.parts and len(predicates.parts) > 1:
+        predicates.parts = list({_text(each, encoder): each for each in predicates.parts}.values())
+        predicates.free = len(predicates.parts)
+
+
+def _text(term: Term, encoder: Encoder) -> str:
+    if term.parts is None:
+        return encoder.text(term.expr)
+    texts, free = [_text(part, encoder) for part in term.parts], term.free or 0
+    return f"{type(term.expr).__name__}({','.join(sorted(texts[:free]) + texts[free:])})"
+
+
 def label(insn: Any, encoder: Encoder) -> str:
     """All of `insn` that is neither in its term nor a link to another instruction."""
     return encoder.record(insn, dict.fromkeys((*_EXPRESSIONS[type(insn)], *_SETS, *_LINKS), ""))

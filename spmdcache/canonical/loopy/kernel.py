@@ -90,6 +90,7 @@ class Respelling:
         steps = []
         for insn, body, stage in zip(self._instructions, self._bodies, order.stages, strict=True):
             name = insn.id if insn.id in self._style.keep else ""
+            instructions.merge_predicates(body, encoder)
             steps.append(holding(f"stage {stage} {name} {instructions.label(insn, encoder)}", body))
         for name, body in self._rules.items():
             node = holding("rule " + ("" if name in nodes else name), body)
@@ -176,7 +177,9 @@ class Respelling:
 
     def result(self) -> Any:
         kernel, new = self._kernel, self._new
-        domains = [respelled(domain, self.variables) for domain in kernel.domains]
+        # loopy may lose an iteration, and then refuse the kernel, unless these come first.
+        slabbed = {new(name) for name, ends in kernel.iname_slab_increments.items() if any(ends)}
+        domains = [respelled(domain, self.variables, slabbed) for domain in kernel.domains]
         keys = [(d.get_var_names(SET), r) for d, r in zip(domains, self._domain_ranks, strict=True)]
         parents = kernel.parents_per_domain()
         places = nesting_order(parents, keys)

@@ -7,7 +7,7 @@ in which they arrived. In loopy that is often the order of a Python set.
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import cachetools
@@ -29,10 +29,11 @@ def as_parameters(domain: Any) -> Any:
     return domain.move_dims(PARAM, domain.dim(PARAM), SET, 0, domain.dim(SET)).params()
 
 
-def respelled(domain: Any, names: Mapping[str, str]) -> Any:
-    """A domain or the assumptions, renamed, with dimensions and constraints sorted."""
+def respelled(domain: Any, names: Mapping[str, str], first: Container[str] = ()) -> Any:
+    """A domain or the assumptions, renamed and sorted. The inames in `first`, by new name, lead."""
     params = sorted(names.get(name, name) for name in domain.get_var_names(PARAM))
     inames = sorted(names.get(name, name) for name in domain.get_var_names(SET))
+    inames.sort(key=lambda name: name not in first)
     result = as_parameters(domain)
     for position, name in enumerate(result.get_var_names(PARAM)):
         result = result.set_dim_name(PARAM, position, names.get(name, name))

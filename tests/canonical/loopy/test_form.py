@@ -333,3 +333,21 @@ def test_a_sum_of_many_terms_is_understood():
     long = second.copy(expression=p.Sum((second.expression,) * 20_000))
     canonical = canonicalize(known.copy(instructions=[first, long]))
     assert canonical.instructions[1].expression == p.Sum((p.Variable("t0"),) * 20_000)
+
+
+def test_a_predicate_in_two_spellings_counts_once():
+    others = [f"x[{n}, 0] = {n}" for n in range(4)]
+    once = kernel("\n".join(["y[i] = 1 {if=i < 2}", *others]), "i")
+    first, *rest = once.default_entrypoint.instructions
+    mirrored = p.Comparison(2, ">", p.Variable("i"))
+    instructions = [first.copy(predicates=first.predicates | {mirrored}), *rest]
+    twice = once.with_kernel(once.default_entrypoint.copy(instructions=instructions))
+    assert form(twice) == form(once)
+
+
+def test_loops_with_slabs_still_compile():
+    unit = kernel("x[i, j] = a[i, j]", domains=["{[i]: 0 <= i < 3}", "{[j]: 0 <= j < 3}"])
+    unit = lp.split_iname(unit, "i", 2, slabs=(0, 1))
+    unit = lp.split_iname(unit, "j", 2, slabs=(0, 1), inner_tag="unr")
+    unit = lp.prioritize_loops(unit, "i_outer, i_inner, j_outer, j_inner")
+    assert bits(canonicalize(unit)) == bits(unit)
