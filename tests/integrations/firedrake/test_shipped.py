@@ -1,6 +1,6 @@
 """Firedrake's own tests, with the integration installed.
 
-A sample runs by default. `FIREDRAKE_SHIPPED_TESTS=all` runs every one, which takes two hours of CPU.
+A sample runs by default. `FIREDRAKE_SHIPPED_TESTS=all` runs them all: two hours of CPU.
 """
 
 import importlib.util
