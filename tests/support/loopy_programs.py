@@ -189,6 +189,7 @@ class Generator:
                 self.expression(inner, depth - 1),
             )
             return (kind, self.random.choice(["sum", "sum", "product"]), tuple(inames), body)
-        constant = ("number", self.random.choice([0.1, 1.5, 3.0, -0.7, 1.0, 3]))
+        # Not 1.0: in a kernel that has `i + 1.0`, loopy itself may turn `b[i + 1]` into that.
+        constant = ("number", self.random.choice([0.1, 1.5, 3.0, -0.7, 1.25, 3]))
         leaves = [*scope.values, constant, *(("name", iname) for iname in scope.inames[-1:])]
         return self.random.choice([self.load(scope, scope.arrays)] * 4 + leaves)
