@@ -51,7 +51,13 @@ def _unprofiled(source: str) -> str:
     return source.replace("#include <petsclog.h>\n", "", 1)
 
 
+def _forget_builder(kernel: Any) -> None:
+    """PyOP2 restarts its counters as it generates, so an older builder's loop names would clash."""
+    vars(kernel).pop("builder", None)
+
+
 def _generate(comm: Any, kernel: Any, code_key: str) -> str:
+    _forget_builder(kernel)
     return _unprofiled(_host_generate_code(kernel, comm))
 
 
@@ -88,6 +94,7 @@ def _load(source: str, kernel: Any, comm: Any) -> Any:
     compilation.add_profiling_events(library, kernel.local_kernel.events)
     function = getattr(library, kernel.name)
     function.argtypes = kernel.argtypes
+    _forget_builder(kernel)  # for PyOP2's sake, after `uninstall`
     function.restype = ctypes.c_int
     return function
 

@@ -134,3 +134,25 @@ def test_an_edit_to_a_checkout_of_tsfc_is_a_miss(new_launcher):
         source.write("edited = True\n")
     job = launch(unchanged(script), env={"SPMD_FROZEN": 1}, check=False)
     assert "differs in source of tsfc" in job.stderr
+
+
+def test_one_forms_wrapper_can_be_generated_again(new_launcher):
+    script = """
+        import spmdcache
+        from firedrake import *
+        from spmdcache.integrations.firedrake import install, uninstall
+        from support.jobs import report
+
+        V = FunctionSpace(UnitSquareMesh(2, 2), "CG", 1)
+        f, v = Function(V).assign(1), TestFunction(V)
+        first, second = Constant(2) * f * v * dx, 3 * f * f * v * dx
+        forms = [assemble(first)]
+        install()
+        forms += [assemble(first), assemble(second)]
+        with spmdcache.configure(strict=True):
+            forms += [assemble(first), assemble(second)]
+        uninstall()
+        forms.append(assemble(second))
+        report([each.dat.data_ro.sum() for each in forms])
+    """
+    assert new_launcher()(script, 1).reports == [pytest.approx([2, 2, 3, 2, 3, 3])]
