@@ -3,8 +3,9 @@
     python scripts/benchmarks/firedrake_host.py [--ranks N] [--rounds N] [--json]
 
 Cold and warm are whole runs (imports and compilers included) of a program that solves Poisson
-by multigrid and mixed Poisson by hybridization. Loops make 1,000 calls. Times are rank 0's CPU
-seconds with its children's, the least of the rounds, which alternate between the two.
+by multigrid and mixed Poisson by hybridization. Times are rank 0's CPU seconds with its children's,
+the median of rounds that alternate between the two. Loops make 1,000 calls on each side, in one
+process that installs and uninstalls the integration every 50, since a machine's speed drifts.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import compileall
 import json
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,8 +22,10 @@ import time
 import spmdcache
 
 CACHES = ("SPMD_CACHE_DIR", "PYOP2_CACHE_DIR", "FIREDRAKE_TSFC_KERNEL_CACHE_DIR", "XDG_CACHE_HOME")
+RUNS = [(run, side) for run in ("cold", "warm") for side in ("firedrake", "spmdcache")]
+RUNS.append(("loops", "firedrake"))
 TARGETS = {"cold": 1.1}
-CALLS = 1000
+CALLS, BATCH = 1000, 50
 
 
 def solve_problems(fd):
@@ -57,14 +61,19 @@ def time_loops(fd):
         "assemble new forms": lambda: fd.assemble(c * fd.inner(fd.grad(f), fd.grad(v)) * fd.dx),
         "interpolate new expressions": lambda: g.interpolate(c * f + 1),
     }
-    seconds = {}
+    from spmdcache.integrations.firedrake import install, uninstall
+
     for name, call in loops.items():
-        call()
-        start = time.process_time()
-        for _ in range(CALLS):
-            call()
-        seconds[name] = time.process_time() - start
-    return seconds
+        seconds = {"firedrake": 0, "spmdcache": 0}
+        for _ in range(CALLS // BATCH):
+            for side, switch in zip(seconds, (uninstall, install), strict=True):
+                switch()
+                call()
+                start = time.process_time()
+                for _ in range(BATCH):
+                    call()
+                seconds[side] += time.process_time() - start
+        yield from ((name, *item) for item in seconds.items())
 
 
 def work(side, run):
@@ -74,29 +83,31 @@ def work(side, run):
         install()
     import firedrake as fd
 
-    seconds = time_loops(fd) if run == "loops" else {run: solve_problems(fd)}
-    fd.PETSc.Sys.Print(json.dumps(seconds))
+    times = list(time_loops(fd)) if run == "loops" else [(run, side, solve_problems(fd))]
+    fd.PETSc.Sys.Print(json.dumps(times))
 
 
 def measure(ranks, rounds):
-    best = {}
+    samples = {}
     # As installing does, and as it has done for Firedrake.
     compileall.compile_dir(os.path.dirname(spmdcache.__file__), quiet=1)
     # Or matplotlib, which Firedrake imports if it can, lists the fonts in each cold run.
     os.environ.setdefault("MPLCONFIGDIR", os.path.expanduser("~/.cache/matplotlib"))
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
-            for run in ("cold", "warm", "loops"):
-                for side in ("firedrake", "spmdcache"):
-                    env = os.environ | {name: os.path.join(folder, side, name) for name in CACHES}
-                    command = ["mpiexec", "-n", str(ranks), sys.executable, __file__]
-                    output = subprocess.check_output([*command, "work", side, run], env=env)
-                    for name, seconds in json.loads(output.splitlines()[-1]).items():
-                        row = best.setdefault(name, {})
-                        row[side] = min(seconds, row.get(side, seconds))
-    for name, row in best.items():
+            for run, side in RUNS:
+                env = os.environ | {name: os.path.join(folder, side, name) for name in CACHES}
+                command = ["mpiexec", "-n", str(ranks), sys.executable, __file__]
+                output = subprocess.check_output([*command, "work", side, run], env=env)
+                for name, whose, seconds in json.loads(output.splitlines()[-1]):
+                    samples.setdefault(name, {}).setdefault(whose, []).append(seconds)
+    rows = {
+        name: {side: statistics.median(times) for side, times in sides.items()}
+        for name, sides in samples.items()
+    }
+    for name, row in rows.items():
         row |= {"ratio": row["spmdcache"] / row["firedrake"], "target": TARGETS.get(name, 1.0)}
-    return best
+    return rows
 
 
 def main():

@@ -37,6 +37,8 @@ def describe_element(obj: Any) -> object:
         return class_name(obj), sorted(fields.items())
     if is_a(obj, "ufl.finiteelement", "AbstractFiniteElement"):
         held = [_own(obj, name) for name in _HELD]
+        if all(each is None for each in held):  # text is quicker: each interpolation makes two
+            return f"{class_name(obj)} {[*map(int, obj.reference_value_shape)]} {obj!r}"
         return class_name(obj), repr(obj), obj.reference_value_shape, held
     if is_a(obj, "finat.quadrature", "TensorProductQuadratureRule"):
         return class_name(obj), obj.factors
