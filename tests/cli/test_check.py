@@ -121,7 +121,7 @@ def test_heap_layouts_vary_with_the_seed_and_come_back_with_it(shell):
 
         @spmdcache.cached
         def by_static_address():
-            return [number for _, number in {(float, number) for number in range(8)}]
+            return [number for _, number in {(numpy.ndarray, number) for number in range(8)}]
 
         by_address(), by_static_address()
     """
