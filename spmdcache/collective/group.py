@@ -29,7 +29,8 @@ class _Step(bytes, enum.Enum):
     REPORT = b"r"
 
 
-_ARRIVING = _Step.ARRIVE + b" "
+def _ballot(step: _Step, claim: bytes, failed: bool = False) -> bytes:
+    return (step + (b"!" if failed else b" " + claim)).ljust(_CLAIM_BYTES)
 
 
 class Group:
@@ -88,8 +89,7 @@ class Group:
         if channel is None:
             return True
         channel.check(what)
-        ballot = (_ARRIVING + claim).ljust(_CLAIM_BYTES)
-        if channel.unanimous(ballot, what, veto=False, patient=False):
+        if channel.unanimous(_ballot(_Step.ARRIVE, claim), what, veto=False, patient=False):
             return True
         channel.claims(_VOTE_AGAIN, what)
         return False
@@ -186,7 +186,7 @@ class Group:
             return []
         self.channel.check(what)
         failed = error is not None
-        ballot = (step + (b"!" if failed else b" " + claim)).ljust(_CLAIM_BYTES)
+        ballot = _ballot(step, claim, failed)
         while not self.channel.unanimous(ballot, what, veto=failed, patient=patient):
             ballots = self.channel.claims(ballot, what)
             if _VOTE_AGAIN in ballots:
