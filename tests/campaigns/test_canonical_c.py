@@ -17,8 +17,8 @@ def campaign(monkeypatch):
 
 def test_random_programs_converge_and_keep_their_bits(campaign):
     counts = Counter()
-    assert list(campaign.check_programs(range(250), counts)) == []
-    assert 0 < counts["mutants merged"] < 125
+    assert list(campaign.check_programs(range(500), counts)) == []
+    assert 0 < counts["mutants merged"] < 250
 
 
 def test_damaged_programs_come_back_as_they_are_or_still_compile(campaign):
