@@ -2,6 +2,9 @@
 
 `what` names the call in messages, and is turned into text only for those. A `patient` step
 waits for ranks that are known to be working, so it has no deadline.
+
+MPI uses a buffer until its operation ends, and mpi4py holds no reference to those of reductions,
+`Idup` and one-sided calls. So every wait is given its buffers, and keeps them if it is abandoned.
 """
 
 from __future__ import annotations
@@ -23,6 +26,7 @@ CHUNK = 1 << 30
 _HEADER = struct.Struct("<qq")
 _INVERT = bytes(range(255, -1, -1))
 _DATA_TAG = 0
+_ONE = array.array("q", [1])
 
 
 class Channel:
@@ -36,13 +40,14 @@ class Channel:
         self._where = where
         self._mpi = runtime.library()
         self._steps = 0
+        self._ticket = array.array("q", [0])
         self._stuck: Any = None  # an abandoned request, whose buffers MPI may still write to
 
     def connect(self, comm: Any, what: object) -> None:
         self.check(what)
         if self.comm is None:
             private, request = comm.Idup()
-            self._wait(request, what)
+            self._wait(request, private, what)
             self.comm = private
 
     def check(self, what: object) -> None:
@@ -66,29 +71,30 @@ class Channel:
         """
         ballot = bytes(2 * len(claim)) if veto else claim + claim.translate(_INVERT)
         result = bytearray(len(ballot))
-        self._wait(self.comm.Iallreduce(ballot, result, self._mpi.BAND), what, patient)
+        request = self.comm.Iallreduce(ballot, result, self._mpi.BAND)
+        self._wait(request, (ballot, result), what, patient)
         return result == ballot and not veto
 
     def claims(self, claim: bytes, what: object) -> list[bytes]:
         """Every rank's claim. It grows with the job, so it is for when ranks disagree."""
         width = len(claim)
         result = bytearray(width * self.size)
-        self._wait(self.comm.Iallgather(claim, result), what)
+        self._wait(self.comm.Iallgather(claim, result), (claim, result), what)
         return [bytes(result[at : at + width]) for at in range(0, len(result), width)]
 
     def barrier(self, what: object) -> None:
-        self._wait(self.comm.Ibarrier(), what)
+        self._wait(self.comm.Ibarrier(), None, what)
 
     def maximum(self, numbers: Sequence[float], what: object, *, patient: bool) -> list[float]:
         result = array.array("d", numbers)
         request = self.comm.Iallreduce(self._mpi.IN_PLACE, result, self._mpi.MAX)
-        self._wait(request, what, patient)
+        self._wait(request, result, what, patient)
         return result.tolist()
 
     def broadcast(self, source: int, data: Bytes, tag: int, what: object) -> tuple[Bytes, int]:
         """Rank `source`'s data and tag. The others wait patiently for it."""
         header = bytearray(_HEADER.pack(len(data), tag))
-        self._wait(self.comm.Ibcast(header, source), what, patient=True)
+        self._wait(self.comm.Ibcast(header, source), header, what, patient=True)
         length, tag = _HEADER.unpack(header)
         with self._fatal():
             if self.rank != source:
@@ -103,12 +109,13 @@ class Channel:
             return data
         header = bytearray(_HEADER.pack(len(data), 0))
         move, peer = (self.comm.Isend, 0) if self.rank else (self.comm.Irecv, source)
-        self._finish(move(header, peer, _DATA_TAG), what, patient=True)
+        self._finish(move(header, peer, _DATA_TAG), header, what, patient=True)
+        block = self.comm.Send if self.rank else self.comm.Recv
         with self._fatal():
             if self.rank == 0:
                 data = bytearray(_HEADER.unpack(header)[0])
             for chunk in _chunks(data):
-                move(chunk, peer, _DATA_TAG).Wait()
+                block(chunk, peer, _DATA_TAG)
         return data
 
     @contextlib.contextmanager
@@ -125,7 +132,8 @@ class Channel:
         drawn = itertools.chain([self.rank], iter(lambda: self._draw(window), None))
         yield itertools.takewhile(lambda number: number < count, drawn)
         window.Unlock_all()
-        self._wait(self.comm.Ibarrier(), what, patient=True)  # Free would spin while others work
+        # Free would spin while others work.
+        self._wait(self.comm.Ibarrier(), None, what, patient=True)
         window.Free()
 
     def _window(self, what: object) -> Any:
@@ -137,22 +145,20 @@ class Channel:
         return window if made else None
 
     def _draw(self, window: Any) -> int:
-        number = array.array("q", [0])
-        window.Fetch_and_op(array.array("q", [1]), number, 0)
+        window.Fetch_and_op(_ONE, self._ticket, 0)
         window.Flush(0)
-        return number[0]
+        return self._ticket[0]
 
-    def _wait(self, request: Any, what: object, patient: bool = False) -> None:
+    def _wait(self, request: Any, buffers: object, what: object, patient: bool = False) -> None:
         self._steps += 1
-        if not request.Test():
-            self._finish(request, what, patient)
+        self._finish(request, buffers, what, patient)
 
-    def _finish(self, request: Any, what: object, patient: bool) -> None:
+    def _finish(self, request: Any, buffers: object, what: object, patient: bool) -> None:
         try:
-            if not waits.spin(request):
+            if not (request.Test() or waits.spin(request)):
                 waits.sleep_until_done(request, self._watch(what, patient), self)
         except BaseException:
-            self._abandon(request)
+            self._abandon((request, buffers))
             raise
 
     def _watch(self, what: object, patient: bool) -> waits.Watch | waits.Deadline:

@@ -23,6 +23,9 @@ _ROLL_CALL_TAG = 1
 # Called with the waiting channel before each nap. One that raises ends the wait.
 interrupts: list[Callable[[Any], None]] = []
 
+# A request owns its message, which MPI may read after the wait that sent it has ended.
+_unsent: list[Any] = []
+
 _log = logging.getLogger("spmdcache")
 _yield: Callable[[], None] = getattr(os, "sched_yield", lambda: None)
 
@@ -62,7 +65,6 @@ class Deadline:
         self._next_warning = WARN_AFTER
         self._present = {0}
         self._absent = "rank 0"
-        self._sent: list[Any] = []
 
     def tick(self, waited: float) -> None:
         if self._comm is not None and self._size > 2 and waited >= self._interval:
@@ -92,7 +94,9 @@ class Deadline:
                 self._send(absent, rank)
 
     def _send(self, absent: str | None, rank: int) -> None:
-        self._sent.append(self._comm.isend((self._step, absent), rank, _ROLL_CALL_TAG))
+        request = self._comm.isend((self._step, absent), rank, _ROLL_CALL_TAG)
+        if not request.Test():
+            _unsent.append(request)
 
     def _who(self) -> str:
         if self._size == 2:

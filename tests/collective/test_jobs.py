@@ -210,3 +210,35 @@ def test_info_gives_one_line_per_miss_and_a_summary(launch):
     assert first.startswith("spmdcache: miss: square(n=1): ")
     assert second.endswith("argument n: 1 -> 2")
     assert summary == "spmdcache: summary: square: 1 hits, 0 from disk, 2 generated, 0 repaired"
+
+
+def test_map_between_nodes(launch):
+    """MPICH then treats each rank as a node, and reads a one-sided buffer only at the flush."""
+    script = program("report([square.map(range(40)), ran])")
+    reports = launch(script, 3, env={"MPIR_CVAR_NOLOCAL": 1}).reports
+    assert [values for values, _ in reports] == [[n * n for n in range(40)]] * 3
+    assert sorted(n for _, ran in reports for n in ran) == list(range(40))
+
+
+def test_a_rank_that_comes_after_the_deadline_does_not_write_to_freed_memory(launch):
+    script = program("""
+        import gc
+        square(1)
+        if world.rank == 0:
+            try:
+                with spmdcache.configure(timeout=0.2):
+                    square(2)
+            except spmdcache.CollectiveTimeoutError:
+                gc.collect()
+            # These take the place of whatever the abandoned call has freed.
+            fresh = [bytearray(b"x" * size) for size in range(40, 130) for _ in range(200)]
+            world.send(None, 1)
+            for _ in range(100):
+                world.iprobe()
+                time.sleep(0.005)
+            report(all(set(each) == set(b"x") for each in fresh))
+        else:
+            world.recv(source=0)
+            square(2)
+    """)
+    assert launch(script, check=False).reports[0] is True
