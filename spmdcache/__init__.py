@@ -19,14 +19,14 @@ from spmdcache.errors import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from spmdcache.canonical import canonicalize, register_canonicalizer
-    from spmdcache.decorator import cached
-    from spmdcache.diagnose.classify import compare
-    from spmdcache.diagnose.difference import Difference
-    from spmdcache.diagnose.journal import record
+    from spmdcache.engine.decorator import cached
     from spmdcache.keys import fingerprint, register_key
+    from spmdcache.languages.canonical import canonicalize, register_canonicalizer
+    from spmdcache.languages.difference import Difference
     from spmdcache.native.c import compile_c
     from spmdcache.native.loopy import compile_loopy
+    from spmdcache.report.classify import compare
+    from spmdcache.report.journal import record
     from spmdcache.settings import configure
 
 __all__ = [
@@ -55,16 +55,16 @@ __all__ = [
 
 # Loaded at first use: every rank reads each imported file from the parallel file system.
 _HOMES = {
-    "Difference": "diagnose.difference",
-    "cached": "decorator",
-    "canonicalize": "canonical",
-    "compare": "diagnose.classify",
+    "Difference": "languages.difference",
+    "cached": "engine.decorator",
+    "canonicalize": "languages.canonical",
+    "compare": "report.classify",
     "compile_c": "native.c",
     "compile_loopy": "native.loopy",
     "configure": "settings",
     "fingerprint": "keys",
-    "record": "diagnose.journal",
-    "register_canonicalizer": "canonical",
+    "record": "report.journal",
+    "register_canonicalizer": "languages.canonical",
     "register_key": "keys",
 }
 

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from pathlib import Path
 
-    from spmdcache.diagnose.difference import Kind
+    from spmdcache.languages.difference import Kind
 
 
 class SPMDError(Exception):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from spmdcache.integrations.lockstep import Lockstep
+    from spmdcache.testing.lockstep import Lockstep
 
 _LOCKSTEP: pytest.StashKey[Lockstep] = pytest.StashKey()
 # Whether all ranks reached the fixture; absent until this rank has.
@@ -33,8 +33,9 @@ def spmd_cache(
 
     Under mpiexec, the test fails on every rank if it fails on any.
     """
-    from spmdcache import calls, settings
-    from spmdcache.calls.collectives import from_root
+    from spmdcache import engine as calls
+    from spmdcache import settings
+    from spmdcache.engine.steps import from_root
 
     item, lockstep = request.node, _lockstep(request.config)
     # All ranks isolate or none does: one that never comes here meets this at the end of set-up.
@@ -61,7 +62,7 @@ def spmd_cache(
 
 def _lockstep(config: pytest.Config) -> Lockstep:
     if _LOCKSTEP not in config.stash:
-        from spmdcache.integrations.lockstep import Lockstep
+        from spmdcache.testing.lockstep import Lockstep
 
         config.stash[_LOCKSTEP] = Lockstep(config)
     return config.stash[_LOCKSTEP]

@@ -25,7 +25,7 @@ def job(folder, script, role, ranks=2, *, env=None, prefix=(), timeout=1800):
 
 
 def machine():
-    from spmdcache.diagnose.environment import describe
+    from spmdcache.report.environment import describe
 
     facts = describe()
     return {"CPU": facts["CPU"], "cores": os.cpu_count(), "Python": facts["Python"]}

@@ -8,15 +8,15 @@ import linecache
 import tempfile
 from collections.abc import Iterator
 
+from spmdcache import formats
 from spmdcache.cli import rerun
-from spmdcache.diagnose.blame.orders import Line
-from spmdcache.diagnose.blame.outputs import Change
-from spmdcache.diagnose.blame.search import Cause, Search, Verdict
-from spmdcache.diagnose.stability import key_evidence
-from spmdcache.diagnose.trials.samples import classify
-from spmdcache.diagnose.wording import as_json, clip, counted, show
+from spmdcache.tools.blame.orders import Line
+from spmdcache.tools.blame.outputs import Change
+from spmdcache.tools.blame.search import Cause, Search, Verdict
+from spmdcache.tools.check import key_evidence
+from spmdcache.tools.trials.samples import classify
+from spmdcache.wording import as_json, clip, counted, show
 
-FORMAT = 1
 _STATEMENT_LINES = 3
 
 
@@ -129,7 +129,7 @@ def _in_a_phrase(change: Change) -> str:
 
 def _as_data(verdict: Verdict, seeds: list[int], runs: int) -> dict[str, object]:
     return {
-        "format": FORMAT,
+        "format": formats.BLAME_REPORT,
         "causes": [
             {
                 **_line_as_data(cause.line),

@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 
+from spmdcache import formats
 from spmdcache.cli import rerun
-from spmdcache.diagnose import stability
-from spmdcache.diagnose.stability import Finding, Stability
-from spmdcache.diagnose.trials.runner import Script, Trial
-from spmdcache.diagnose.wording import as_json, counted, show
+from spmdcache.tools import check
+from spmdcache.tools.check import Finding, Stability
+from spmdcache.tools.trials.runner import Script, Trial
+from spmdcache.wording import as_json, counted, show
 
-FORMAT = 1
 _EXIT_STATUS = {"stable": 0, "unstable": 1, "failed": 2, "no-calls": 2}
 _LISTED = 20
 _RARE = 0.001
@@ -62,9 +62,9 @@ def _summary(verdict: Stability, script: Script) -> Iterator[str]:
     if verdict.status == "stable":
         yield f"stable: {calls} gave the same keys and code in {runs} runs"
         yield (
-            f"this does not rule out a fault in up to {stability.hidden_rate(runs):.2%} of runs"
-            f" ({stability.CONFIDENCE:.0%} confidence); ruling out {_RARE:.1%} takes"
-            f" --seeds {stability.runs_to_rule_out(_RARE)}"
+            f"this does not rule out a fault in up to {check.hidden_rate(runs):.2%} of runs"
+            f" ({check.CONFIDENCE:.0%} confidence); ruling out {_RARE:.1%} takes"
+            f" --seeds {check.runs_to_rule_out(_RARE)}"
         )
     elif verdict.status == "no-calls":
         yield (
@@ -97,11 +97,11 @@ def _good_and_failed(verdict: Stability) -> tuple[int, ...]:
 def _as_data(verdict: Stability, script: Script) -> dict[str, object]:
     stable = verdict.status == "stable"
     return {
-        "format": FORMAT,
+        "format": formats.CHECK_REPORT,
         "status": verdict.status,
         "seeds": [run.seed for run in verdict.runs],
         "calls": verdict.calls,
-        "rate_not_ruled_out": stability.hidden_rate(len(verdict.runs)) if stable else None,
+        "rate_not_ruled_out": check.hidden_rate(len(verdict.runs)) if stable else None,
         "unstable": [_finding_as_data(each, script) for each in verdict.unstable],
         "repaired": [_finding_as_data(each, script) for each in verdict.repaired],
         "failed": [

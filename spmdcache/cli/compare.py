@@ -6,14 +6,14 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from spmdcache.diagnose.drift import Tolerance
-from spmdcache.diagnose.journal_reader import RunJournal
-from spmdcache.diagnose.parting import Comparison
-from spmdcache.diagnose.wording import as_json, counted, show
+from spmdcache import formats
 from spmdcache.errors import SPMDError
 from spmdcache.ranks import named
+from spmdcache.tools.compare.divergence import Comparison
+from spmdcache.tools.compare.drift import Tolerance
+from spmdcache.tools.compare.journal_reader import RunJournal
+from spmdcache.wording import as_json, counted, show
 
-FORMAT = 1
 _HEADINGS = {
     "key": "the key differs",
     "code": "the code differs",
@@ -66,7 +66,7 @@ def _in_words(comparison: Comparison) -> Iterator[str]:
 def _as_data(comparison: Comparison) -> dict[str, object]:
     partings = [each._asdict() for each in comparison.partings]
     return {
-        "format": FORMAT,
+        "format": formats.COMPARE_REPORT,
         "agree": not partings,
         "steps": comparison.steps,
         "first": partings[0] if partings else None,

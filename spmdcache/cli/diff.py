@@ -6,16 +6,17 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from spmdcache.canonical.c.tokens import MAX_NESTING
+from spmdcache import formats
 from spmdcache.cli.progress import status_line
-from spmdcache.diagnose import sources
-from spmdcache.diagnose.cases import Case, of_tree, of_two_files
-from spmdcache.diagnose.classify import keeps_bits, severity
-from spmdcache.diagnose.difference import Difference, Kind
-from spmdcache.diagnose.linediff import unified
-from spmdcache.diagnose.page import render_page
-from spmdcache.diagnose.report import CAVEAT, FORMAT, difference_as_data
-from spmdcache.diagnose.wording import as_json, clip, head, show
+from spmdcache.languages.c.tokens import MAX_NESTING
+from spmdcache.languages.difference import Difference, Kind
+from spmdcache.report.classify import keeps_bits, severity
+from spmdcache.report.findings import CAVEAT, difference_as_data
+from spmdcache.report.linediff import unified
+from spmdcache.tools import sources
+from spmdcache.tools.diff.cases import Case, of_tree, of_two_files
+from spmdcache.tools.diff.page import render_page
+from spmdcache.wording import as_json, clip, head, show
 
 _LISTED = 8
 _DIFF_LINES = 40
@@ -58,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _in_json(cases: Sequence[Case], worst: Difference) -> str:
     mismatches = [{"path": case.where, **case.report.as_data()} for case in cases]
-    return as_json({"format": FORMAT, **difference_as_data(worst), "mismatches": mismatches})
+    return as_json({"format": formats.DUMP, **difference_as_data(worst), "mismatches": mismatches})
 
 
 def _in_words(cases: Sequence[Case], page: Path | None) -> str:

@@ -15,12 +15,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from spmdcache import settings
-from spmdcache.diagnose.doctor import Fault, facts, findings, libraries
-from spmdcache.diagnose.doctor.children import ask_python
-from spmdcache.diagnose.doctor.health import cache_health
-from spmdcache.diagnose.wording import as_json, show
+from spmdcache import formats, settings
 from spmdcache.errors import SettingsError
+from spmdcache.tools.doctor import Fault, facts, findings, libraries
+from spmdcache.tools.doctor.children import ask_python
+from spmdcache.tools.doctor.health import cache_health
+from spmdcache.wording import as_json, show
 
 _LOCAL_TIMEOUT = 300  # seconds; a cold import from a parallel file system can take minutes
 
@@ -102,8 +102,8 @@ def _meet(own: dict[str, Any], timeout: float) -> dict[str, Any]:
 
 def _exchange() -> None:
     """In the child: pool what each rank's parent found."""
-    from spmdcache.calls.collectives import distinct
-    from spmdcache.collective import world
+    from spmdcache.engine.steps import distinct
+    from spmdcache.mpi import world
 
     own = sys.stdin.read()
     rank, size = world()
@@ -126,7 +126,7 @@ def _report(
     differences = facts.differences(groups)
     changes = facts.changes(findings.saved_groups(against), groups) if against else {}
     return {
-        "format": findings.FORMAT,
+        "format": formats.DOCTOR_REPORT,
         "ok": not (holders or differences or changes),
         "size": job["size"],
         "faults": [fault._asdict() | {"ranks": sorted(ranks)} for fault, ranks in holders.items()],

@@ -11,9 +11,9 @@ import time
 from collections.abc import Iterable, Iterator
 
 from spmdcache.cli.progress import status_line
-from spmdcache.cli.script import add_script_arguments, script_words
-from spmdcache.diagnose.trials.runner import DEFAULT_TIMEOUT, Runner, Script, checked_seeds
 from spmdcache.errors import SPMDError
+from spmdcache.tools.script import add_script_arguments, script_words
+from spmdcache.tools.trials.runner import DEFAULT_TIMEOUT, Runner, Script, checked_seeds
 
 DEFAULT_SEEDS = 8
 _OUR_OPTIONS = ("--json", "--raw", "--seeds")

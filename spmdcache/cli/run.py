@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from spmdcache.cli.script import add_script_arguments, run_module, run_script, script_words
-from spmdcache.integrations.hosts import install_on_import
+from spmdcache.host.discovery import install_on_import
+from spmdcache.tools.script import add_script_arguments, run_module, run_script, script_words
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

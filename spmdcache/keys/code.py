@@ -34,7 +34,7 @@ class Snapshot(NamedTuple):
     state: State
 
 
-class Reading(NamedTuple):
+class CodeFingerprint(NamedTuple):
     """An identity at one moment. It holds while each of `bindings` is unchanged."""
 
     digest: str
@@ -73,9 +73,9 @@ class Identity:
         self.binds_defaults = binds_defaults
         self.argument = argument
         self.snapshots: dict[tuple[str, str], Snapshot] = {}
-        self.latest: Reading | None = None
+        self.latest: CodeFingerprint | None = None
 
-    def read(self) -> Reading:
+    def read(self) -> CodeFingerprint:
         reading = self.latest
         if reading is not None:
             for namespace, name, value in reading.bindings:
@@ -86,7 +86,7 @@ class Identity:
         self.latest = reading = self._walk()
         return reading
 
-    def _walk(self) -> Reading:
+    def _walk(self) -> CodeFingerprint:
         usage = Usage()
         while True:  # a helper found late may assign a name that was read early
             known = len(usage)
@@ -103,7 +103,7 @@ class KeyEncoder(CodeEncoder):
     def __init__(self, ignore: frozenset[str] = frozenset()) -> None:
         super().__init__()
         self._ignore = ignore
-        self.readings: tuple[Reading, ...] = ()
+        self.readings: tuple[CodeFingerprint, ...] = ()
 
     def own_definition(self, value: Any) -> object:
         reader = _class_identity if isinstance(value, type) else Identity
@@ -141,7 +141,7 @@ class _Walk:
         while self._queue:
             self._visit(self._queue.popleft())
 
-    def reading(self) -> Reading:
+    def reading(self) -> CodeFingerprint:
         if self._problems:
             raise UnkeyableError(self._problems[0])
         parts = {}
@@ -151,7 +151,7 @@ class _Walk:
             parts[name] = Part(hexdigest(ascii([entry for entry, _ in entries]).encode()), shown)
         if relations := self._found.relations():
             parts["captured UFL objects"] = Part(hexdigest(relations), "")
-        return Reading(
+        return CodeFingerprint(
             combine(parts),
             parts,
             frozenset(self._found.packages),

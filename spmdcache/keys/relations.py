@@ -20,7 +20,7 @@ def relations(met: list[object]) -> bytes:
     objects = list(_flatten(met))
     if len(objects) < 2:
         return b""
-    from spmdcache.keys.ufl import joint_ranks
+    from spmdcache.languages.ufl import joint_ranks
 
     ranks = joint_ranks(objects)
     return b"" if ranks is None else _spell(met, iter(ranks)).encode()

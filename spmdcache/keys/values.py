@@ -25,7 +25,7 @@ from spmdcache.keys.relations import Unordered, relations
 MAX_DEPTH = 100_000
 
 # The module of ours that describes each library's objects. It is imported at first need.
-_DESCRIBERS = dict.fromkeys(("loopy", "pymbolic", "islpy"), "loopy")
+_DESCRIBERS = dict.fromkeys(("loopy", "pymbolic", "islpy"), "loopy.key")
 _DESCRIBERS |= dict.fromkeys(("ufl", "basix", "finat", "FIAT", "firedrake", "dolfinx"), "ufl")
 _COMMUNICATORS = {("mpi4py.MPI", "Comm"), ("petsc4py.PETSc", "Comm")}
 
@@ -301,7 +301,7 @@ def _rule_for(cls: type) -> Rule:
     bases = {(base.__module__, base.__name__) for base in cls.__mro__}
     if bases & _COMMUNICATORS:
         return _ambient
-    if ("spmdcache.decorator", "Cached") in bases:
+    if ("spmdcache.engine.decorator", "Cached") in bases:
         return _definition
     if ("mako.template", "Template") in bases:  # its state holds its own address
         return _attributes("source", "imports", "default_filters", "strict_undefined")
@@ -316,7 +316,7 @@ def _rule_for(cls: type) -> Rule:
 
 
 def _described(library: str, fallback: Rule) -> Rule:
-    describer = importlib.import_module(f"spmdcache.keys.{_DESCRIBERS[library]}")
+    describer = importlib.import_module(f"spmdcache.languages.{_DESCRIBERS[library]}")
     relates = _DESCRIBERS[library] == "ufl"
 
     def rule(encoder: Encoder, value: object) -> bytes | Node:

@@ -8,7 +8,7 @@ lowering, kernel, sizes    loopy to C, and checked calls of the result
 """
 
 from spmdcache.native.building import build
+from spmdcache.native.command import CompileCommand
 from spmdcache.native.library import Library
-from spmdcache.native.recipe import Recipe
 
-__all__ = ["Library", "Recipe", "build"]
+__all__ = ["CompileCommand", "Library", "build"]

@@ -6,15 +6,15 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, NoReturn
 
-from spmdcache.calls import collectives
+from spmdcache.engine import steps as collectives
 from spmdcache.errors import KeyMismatchError
-from spmdcache.native.recipe import Recipe
-from spmdcache.native.spelling import Source
+from spmdcache.native.command import CompileCommand
+from spmdcache.native.source import Source
 from spmdcache.ranks import spans
 
 
 class _Claim(NamedTuple):
-    recipe: Recipe
+    recipe: CompileCommand
     target: str
     program: str
 
@@ -67,7 +67,7 @@ def _agree_on_meaning(source: Source, comm: object, name: str) -> Source:
     return source
 
 
-def _command(recipe: Recipe) -> str:
+def _command(recipe: CompileCommand) -> str:
     words = (*recipe.flags, "kernel" + recipe.suffix, *recipe.linker, *recipe.link_flags)
     return f"{shlex.join(recipe.compiler) or '$CC'} {shlex.join(words)}"
 

@@ -15,19 +15,20 @@ import threading
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from spmdcache.calls import collectives
-from spmdcache.calls.site import call_site
-from spmdcache.canonical import canonicalize
-from spmdcache.collective import scope, world
+from spmdcache.engine import scope
+from spmdcache.engine import steps as collectives
+from spmdcache.engine.site import call_site
 from spmdcache.errors import CompileError
 from spmdcache.keys.parts import Part, combine
+from spmdcache.languages.canonical import canonicalize
+from spmdcache.mpi import world
 from spmdcache.native.agreement import agree
+from spmdcache.native.command import CompileCommand
 from spmdcache.native.fetching import Fetcher
 from spmdcache.native.inputs import States
 from spmdcache.native.library import Library
-from spmdcache.native.recipe import Recipe
 from spmdcache.native.shelf import command_parts
-from spmdcache.native.spelling import Source
+from spmdcache.native.source import Source
 from spmdcache.native.toolchain import Built
 
 
@@ -67,7 +68,7 @@ class _Catalogue:
 
 def build(
     source: str,
-    recipe: Recipe,
+    recipe: CompileCommand,
     comm: object,
     *,
     name: str = "compile_c",
@@ -109,7 +110,7 @@ def _to_watch(builds: Collection[Built]) -> States | None:
 def _journal(name: str, source: Source, known: _Known, comm: object, *, hit: bool) -> None:
     """The step's code is the source: binaries hold temporary paths, and never compare equal."""
     if (folder := collectives.settings_of(comm).journal) is not None:
-        from spmdcache.diagnose.journal import open_journal
+        from spmdcache.report.journal import open_journal
 
         parts = command_parts(source.recipe, known.meaning) | {
             str(each): Part(state, "") for each, state in (known.watched or {}).items() if state

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from spmdcache.native.agreement import refuse
 from spmdcache.native.building import build
-from spmdcache.native.recipe import Recipe
+from spmdcache.native.command import CompileCommand
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -57,7 +57,7 @@ def make_recipe(
     libraries: object = (),
     library_dirs: object = (),
     compiler: object = None,
-) -> Recipe:
+) -> CompileCommand:
     before = [*_FLAGS, *(f"-I{folder}" for folder in _words("include_dirs", include_dirs))]
     words = _words("flags", shlex.split(flags) if isinstance(flags, str) else flags)
     # Libraries count only after the source, and `-x c++` only before it.
@@ -67,7 +67,7 @@ def make_recipe(
         after += [f"-L{folder}", "-Xlinker", "-rpath", "-Xlinker", folder]
     after += [f"-l{name}" for name in _words("libraries", libraries)]
     command = () if compiler is None else _words("compiler", compiler)
-    return Recipe(command, tuple(before), (*after, *_LINK_FLAGS))
+    return CompileCommand(command, tuple(before), (*after, *_LINK_FLAGS))
 
 
 def _words(option: str, value: object) -> tuple[str, ...]:

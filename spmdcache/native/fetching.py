@@ -6,14 +6,14 @@ import logging
 from collections.abc import Sequence
 from functools import cached_property
 
-from spmdcache.calls import collectives
-from spmdcache.calls.petsc import phase
+from spmdcache.engine import steps as collectives
+from spmdcache.engine.petsc import phase
 from spmdcache.errors import CacheMissError, CompileError
 from spmdcache.native import toolchain
+from spmdcache.native.command import CompileCommand
 from spmdcache.native.inputs import States
-from spmdcache.native.recipe import Recipe
 from spmdcache.native.shelf import Shelf
-from spmdcache.native.spelling import Source
+from spmdcache.native.source import Source
 from spmdcache.native.toolchain import Built
 
 log = logging.getLogger("spmdcache")
@@ -48,14 +48,14 @@ class Fetcher:
         return meaning, builds
 
     @cached_property
-    def _recipe(self) -> Recipe:
+    def _recipe(self) -> CompileCommand:
         return toolchain.resolve(self._source.recipe)
 
     @cached_property
     def _shelf(self) -> Shelf:
         return Shelf(self._name, self._recipe, self._settings, disk=collectives.may_use_disk())
 
-    def _at_root(self, targets: Sequence[str]) -> tuple[Recipe, str, dict[str, Built]]:
+    def _at_root(self, targets: Sequence[str]) -> tuple[CompileCommand, str, dict[str, Built]]:
         meaning = self._shelf.meaning(self._source)
         builds = {}
         for target in targets:
@@ -79,12 +79,12 @@ class Fetcher:
             reason = self._shelf.explain_miss(meaning, target)
             log.info("miss: %s: %s", self._name, reason)
 
-    def _compile(self, recipe: Recipe) -> Built:
+    def _compile(self, recipe: CompileCommand) -> Built:
         with phase("generate"):
             text, dump_dir = self._source.text, self._settings.dump_dir
             return toolchain.compile_library(text, recipe, self._name, dump_dir)
 
-    def _compile_elsewhere(self, recipe: Recipe, *, needed: bool) -> dict[str, Built]:
+    def _compile_elsewhere(self, recipe: CompileCommand, *, needed: bool) -> dict[str, Built]:
         """`-march=native` means the CPU that the compiler runs on, so each kind has its own."""
         target = self._source.recipe.target()
         group = collectives.split_by(self._comm, target)

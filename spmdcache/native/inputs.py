@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from spmdcache.native.recipe import INCLUDE_OPTIONS, Recipe
+from spmdcache.native.command import INCLUDE_OPTIONS, CompileCommand
 
 _PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _VARIABLES = (
@@ -52,10 +52,10 @@ class Input(NamedTuple):
 States = Mapping[Input, str]
 
 
-class Survey:
+class DependencyScanner:
     """The present state of the inputs of builds with one recipe. Each is read once."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: CompileCommand) -> None:
         self._recipe = recipe
         variables = (os.environ.get(name) for name in _PATH_VARIABLES)
         from_variables = [each for text in variables if text for each in text.split(os.pathsep)]

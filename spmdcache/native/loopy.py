@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from spmdcache.canonical import is_loopy
+from spmdcache.languages.canonical import is_loopy
 from spmdcache.native.agreement import refuse
 from spmdcache.native.building import build
 from spmdcache.native.c import make_recipe

@@ -13,17 +13,17 @@ from loopy.kernel.array import FixedStrideArrayDimTag
 from loopy.schedule.tools import get_subkernel_arg_info
 from pymbolic.primitives import Product, Sum
 
-from spmdcache.calls import Named, Options
-from spmdcache.canonical import canonicalize
-from spmdcache.decorator import wrap
+from spmdcache import formats
+from spmdcache.engine import Named, Options
+from spmdcache.engine.decorator import wrap
 from spmdcache.errors import CompileError
 from spmdcache.keys import fingerprint
 from spmdcache.keys.origin import checkouts
+from spmdcache.languages.canonical import canonicalize
 from spmdcache.native.kernel import Parameter, Role
 
 # One signature for every kernel: ctypes cannot pass a complex number by value.
 ENTRY = "spmdcache_entry"
-_SCHEME = 1  # of `Lowered`, which is stored
 
 
 class Lowered(NamedTuple):
@@ -68,7 +68,11 @@ lower = wrap(
     Options(
         name="compile_loopy.lower",
         key=lambda kernel, comm: Named(kernel=_respelled(kernel)),
-        identity=(_SCHEME, loopy.version.DATA_MODEL_VERSION, checkouts("loopy", "pymbolic")),
+        identity=(
+            formats.LOWERED_KEYS,
+            loopy.version.DATA_MODEL_VERSION,
+            checkouts("loopy", "pymbolic"),
+        ),
     ),
 )
 

@@ -17,28 +17,30 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from spmdcache.calls.petsc import phase
+from spmdcache import formats
+from spmdcache.engine.petsc import phase
 from spmdcache.keys.parts import Part, combine, text_part
-from spmdcache.native.inputs import Input, States, Survey, find_program
-from spmdcache.native.recipe import Recipe
-from spmdcache.native.spelling import Source, text_digest
+from spmdcache.native.command import CompileCommand
+from spmdcache.native.inputs import DependencyScanner, Input, States, find_program
+from spmdcache.native.source import Source, text_digest
 from spmdcache.native.toolchain import Built
 from spmdcache.settings import Settings
 from spmdcache.store import Entry, open_store
 
-_FORMAT = "1"  # raise it when an entry's layout, or the canonical form of C, changes
 _BUILDS_LISTED = 8
 
 
 class Shelf:
     """The stored builds of one resolved recipe. Without `disk`, it is always empty."""
 
-    def __init__(self, name: str, recipe: Recipe, settings: Settings, *, disk: bool) -> None:
+    def __init__(
+        self, name: str, recipe: CompileCommand, settings: Settings, *, disk: bool
+    ) -> None:
         self._name = name
         self._recipe = recipe
         self._frozen = settings.frozen
         self._store = open_store(settings) if disk else None
-        self._survey = Survey(recipe)
+        self._survey = DependencyScanner(recipe)
 
     def meaning(self, source: Source) -> str:
         """`source.meaning`, which a warm run should not have to parse the source for."""
@@ -118,7 +120,7 @@ class Shelf:
         return combine({**parts, "function": text_part(self._name + kind)})
 
 
-def command_parts(recipe: Recipe, meaning: str) -> dict[str, Part]:
+def command_parts(recipe: CompileCommand, meaning: str) -> dict[str, Part]:
     # Include folders count through the headers found in them, so a project can move.
     recipe = recipe.with_include_dirs(lambda folder: "...")
     return _parts(
@@ -132,7 +134,10 @@ def command_parts(recipe: Recipe, meaning: str) -> dict[str, Part]:
 
 
 def _parts(texts: Mapping[str, str]) -> dict[str, Part]:
-    return {label: text_part(text) for label, text in {**texts, "format": _FORMAT}.items()}
+    return {
+        label: text_part(text)
+        for label, text in {**texts, "format": str(formats.LIBRARY_KEYS)}.items()
+    }
 
 
 def _plain(states: States) -> list[tuple[str, str, str]]:

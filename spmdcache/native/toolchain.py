@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spmdcache.errors import CompileError
-from spmdcache.native.inputs import States, Survey, identify
-from spmdcache.native.recipe import Recipe
-from spmdcache.native.spelling import encode, text_digest
+from spmdcache.native.command import CompileCommand
+from spmdcache.native.inputs import DependencyScanner, States, identify
+from spmdcache.native.source import encode, text_digest
 
 log = logging.getLogger("spmdcache")
 
@@ -48,7 +48,7 @@ class _Failure(Exception):
 _installations: dict[object, _Installation] = {}
 
 
-def resolve(recipe: Recipe) -> Recipe:
+def resolve(recipe: CompileCommand) -> CompileCommand:
     """The recipe with its compiler chosen and split into words."""
     compiler = recipe.compiler or (os.environ.get("CC", "").strip() or "cc",)
     if len(compiler) == 1 and not os.path.isfile(compiler[0]):
@@ -57,7 +57,7 @@ def resolve(recipe: Recipe) -> Recipe:
     return recipe._replace(compiler=compiler)
 
 
-def compile_library(source: str, recipe: Recipe, name: str, dump_dir: Path) -> Built:
+def compile_library(source: str, recipe: CompileCommand, name: str, dump_dir: Path) -> Built:
     """Run a resolved recipe. Any failure is a `CompileError`."""
     try:
         with tempfile.TemporaryDirectory(prefix="spmdcache-", ignore_cleanup_errors=True) as folder:
@@ -72,7 +72,7 @@ def compile_library(source: str, recipe: Recipe, name: str, dump_dir: Path) -> B
         ) from None
 
 
-def _compile(file: Path, recipe: Recipe) -> Built:
+def _compile(file: Path, recipe: CompileCommand) -> Built:
     library, rule, unlinked = (str(file.with_suffix(suffix)) for suffix in (".so", ".d", ".o"))
     front = [*recipe.compiler, *recipe.flags, "-MD", "-MF", rule]
     started = time.time_ns()
@@ -86,8 +86,8 @@ def _compile(file: Path, recipe: Recipe) -> Built:
     return _with_inputs(Path(library).read_bytes(), file, recipe, started)
 
 
-def _with_inputs(data: bytes, file: Path, recipe: Recipe, started: int) -> Built:
-    installation, survey = _installation(recipe), Survey(recipe)
+def _with_inputs(data: bytes, file: Path, recipe: CompileCommand, started: int) -> Built:
+    installation, survey = _installation(recipe), DependencyScanner(recipe)
     inputs = set(survey.of_command(installation.programs))
     listed = _prerequisites(file.with_suffix(".d"))
     headers = [path for path in listed if path != str(file)]
@@ -128,7 +128,7 @@ def _run(command: Sequence[str], environment: dict[str, str] | None = None) -> s
     return output
 
 
-def _installation(recipe: Recipe) -> _Installation:
+def _installation(recipe: CompileCommand) -> _Installation:
     """What stands behind the command, which may be a wrapper such as `mpicc`."""
     key = (recipe.compiler, recipe.suffix, *map(identify, recipe.compiler), *os.environ.items())
     if key not in _installations:

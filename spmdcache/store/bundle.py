@@ -13,6 +13,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from zlib import crc32
 
+from spmdcache import formats
 from spmdcache.store import files, index
 from spmdcache.store.entry import (
     STAMP,
@@ -26,7 +27,6 @@ from spmdcache.store.entry import (
 )
 from spmdcache.store.files import File
 
-VERSION = 1
 _MAGIC = b"SPMDBNDL"
 _TRAILER = struct.Struct("<QI8s")  # number of entries, checksum of the table, magic
 
@@ -35,7 +35,7 @@ def write_bundle(path: str, entries: Iterable[Entry]) -> None:
     """`entries` come in the order of their keys, and only one is in memory at a time."""
 
     def chunks() -> Iterator[bytes | bytearray | memoryview]:
-        yield stamp(_MAGIC, VERSION)
+        yield stamp(_MAGIC, formats.BUNDLE)
         rows = []
         for entry in entries:
             head = encode_head(entry)
@@ -99,7 +99,7 @@ def _end_of(table: bytes, count: int) -> int:
 
 
 def _read_table(file: int, size: int) -> bytes:
-    check_stamp(os.pread(file, STAMP.size, 0), _MAGIC, VERSION, "an spmdcache bundle")
+    check_stamp(os.pread(file, STAMP.size, 0), _MAGIC, formats.BUNDLE, "an spmdcache bundle")
     end = size - _TRAILER.size
     trailer = os.pread(file, _TRAILER.size, max(end, STAMP.size))
     if len(trailer) < _TRAILER.size or not trailer.endswith(_MAGIC):

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 from zlib import crc32
 
+from spmdcache import formats
 from spmdcache.errors import SPMDError
 
 if TYPE_CHECKING:
     from spmdcache.keys import Part
 
-VERSION = 1
 _MAGIC = b"SPMDNTRY"
 # Every format starts so. The complement tells a newer version from a flipped bit.
 STAMP = struct.Struct("<8sHH")  # magic, version, its complement
@@ -100,7 +100,7 @@ def encode_head(entry: Entry) -> bytes:
     description = utf8("\0".join([text.replace("\0", "\\0") for text in texts]))
     length = memoryview(entry.payload).nbytes
     body = _FIELDS.pack(bytes.fromhex(entry.key), len(description), length) + description
-    return stamp(_MAGIC, VERSION) + _CHECKSUM.pack(crc32(entry.payload, crc32(body))) + body
+    return stamp(_MAGIC, formats.ENTRY) + _CHECKSUM.pack(crc32(entry.payload, crc32(body))) + body
 
 
 def read_entry(file: int, offset: int, size: int, key: str, *, whole: bool = True) -> Entry:
@@ -109,7 +109,7 @@ def read_entry(file: int, offset: int, size: int, key: str, *, whole: bool = Tru
     Unless `whole`, the payload is left out and the checksum is not tested.
     """
     head = os.pread(file, min(size, SMALL), offset)
-    check_stamp(head, _MAGIC, VERSION, "an spmdcache entry")
+    check_stamp(head, _MAGIC, formats.ENTRY, "an spmdcache entry")
     if len(head) < _HEADER_SIZE:
         raise Unusable("it is truncated")
     stored_key, described, length = _FIELDS.unpack_from(head, _FIELDS_AT)

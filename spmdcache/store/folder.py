@@ -15,6 +15,7 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 
+from spmdcache import formats
 from spmdcache.errors import SPMDError
 from spmdcache.store import files, index
 from spmdcache.store.entry import SMALL, Entry, Unusable, encode_head, read_entry
@@ -43,7 +44,7 @@ class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
         self._home = os.path.join(self.path, "entries")
-        self._index = f"{self._home}/index-1"
+        self._index = f"{self._home}/index-{formats.INDEX}"
         self._found = False
         self._tidied = False
         self.vanished = False

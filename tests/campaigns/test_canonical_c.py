@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from support.jobs import TESTS
 
-from spmdcache.canonical.c import dependence, operators
+from spmdcache.languages.c import dependence, operators
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from spmdcache.cli import main
-from spmdcache.diagnose.journal import Journal
+from spmdcache.report.journal import Journal
 
 JOB = """
     import os, numpy, spmdcache

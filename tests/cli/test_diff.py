@@ -10,8 +10,8 @@ import zipfile
 import pytest
 
 from spmdcache.cli import main
-from spmdcache.diagnose import sources
-from spmdcache.diagnose.dump import Variant, report_mismatch
+from spmdcache.report.dump import Variant, report_mismatch
+from spmdcache.tools import sources
 
 KERNEL = """\
 /* généré */

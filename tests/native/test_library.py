@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from spmdcache.native import Library, Recipe, build, library
+from spmdcache.native import CompileCommand, Library, build, library
 
 
 def shared_object(folder, source):
@@ -69,7 +69,7 @@ def test_bytes_that_are_no_library_are_refused_in_the_loaders_words():
 
 def test_extension_modules_of_one_name_stay_apart(new_job):
     """The stable ABI's `PyModuleDef` is spelled out: Python's headers may not be installed."""
-    recipe = Recipe((), ("-fPIC",), ("-shared",))
+    recipe = CompileCommand((), ("-fPIC",), ("-shared",))
     for value in (1, 2):
         source = f"""
         static struct {{ long references; void *base[4]; char *name, *doc; void *rest[6]; }}

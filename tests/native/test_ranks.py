@@ -147,10 +147,10 @@ def test_each_kind_of_cpu_gets_its_own_build(launch, tmp_path, cc):
     cc.install("-DCPU=$CPU")
     job = script("""
         import os
-        import spmdcache.native.recipe
+        import spmdcache.native.command
         listing = f"model : 1\\ncpu MHz : 240{rank}\\nflags : fpu avx{os.environ['CPU']}\\n"
         Path(f"cpuinfo{rank}").write_text(listing)
-        spmdcache.native.recipe._CPU_INFO = f"cpuinfo{rank}"
+        spmdcache.native.command._CPU_INFO = f"cpuinfo{rank}"
         source = "int f(int x) { return CPU; }"
         failing = "#if CPU == 8\\n#error not on this CPU\\n#endif\\n" + source
         native = {"flags": ["-march=native"]}

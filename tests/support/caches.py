@@ -3,7 +3,7 @@
 import pytest
 
 import spmdcache
-from spmdcache.calls import isolated
+from spmdcache.engine import isolated
 
 
 @pytest.fixture

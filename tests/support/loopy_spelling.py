@@ -18,7 +18,7 @@ from loopy.kernel.instruction import make_assignment
 from loopy.symbolic import Reduction, SubArrayRef, TypeCast
 
 from spmdcache import canonicalize, compare, fingerprint
-from spmdcache.diagnose.classify_loopy import loopy_text
+from spmdcache.languages.loopy.compare import loopy_text
 from support.loopy_programs import Generator, Statement
 from support.loopy_running import bits, kernel
 from support.loopy_transforms import transformed

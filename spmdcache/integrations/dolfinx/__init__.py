@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 
-from spmdcache.integrations.seams import Patches, require_seam, require_version
+from spmdcache.host.integration import Patches, require_seam, require_version
 
 __all__ = ["install", "uninstall"]
 

@@ -35,7 +35,7 @@ class Generated(NamedTuple):
 
 def generate(ufl_object: Any, options: Mapping[str, Any], *, visualise: bool) -> Generated:
     """Run FFCx on the canonical form of a form, or of the expression in `(expression, points)`."""
-    from spmdcache.canonical.ufl import canonical_form, steady_order
+    from spmdcache.languages.ufl.canonical import canonical_form, steady_order
 
     with steady_order():
         if isinstance(ufl_object, ufl.Form):

@@ -16,12 +16,13 @@ import ffcx.options
 import numpy as np
 import ufl
 
-from spmdcache.calls import Named, Options, collectives
-from spmdcache.decorator import wrap
+from spmdcache.engine import Named, Options
+from spmdcache.engine import steps as collectives
+from spmdcache.engine.decorator import wrap
 from spmdcache.integrations.dolfinx.generate import IDENTITY, Generated, generate
 from spmdcache.integrations.dolfinx.module import Extras, extras_of, load_module, recipe_for
 from spmdcache.keys import fingerprint
-from spmdcache.native import Recipe
+from spmdcache.native import CompileCommand
 from spmdcache.ranks import spans
 
 log = logging.getLogger("spmdcache")
@@ -82,7 +83,7 @@ class _Request:
         if self._fault is not None:
             raise self._fault
 
-    def compile(self, comm: object, recipe: Recipe) -> Compiled:
+    def compile(self, comm: object, recipe: CompileCommand) -> Compiled:
         generated = _generate(self._ufl_object, self._options, self._visualise, comm)
         module = load_module(generated, recipe, comm, NAME)
         code = generated.declarations, generated.code

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import ffcx.codegeneration
 
-from spmdcache.calls import collectives
-from spmdcache.canonical import canonicalize
+from spmdcache.engine import steps as collectives
 from spmdcache.integrations.dolfinx.generate import Generated
-from spmdcache.native import Library, Recipe, build
+from spmdcache.languages.canonical import canonicalize
+from spmdcache.native import CompileCommand, Library, build
 
 
 class Extras(NamedTuple):
@@ -36,18 +36,20 @@ def extras_of(
     return Extras(flags, tuple(f"-l{name}" for name in ("m", *(cffi_libraries or ()))))
 
 
-def recipe_for(extras: Extras, comm: object, name: str) -> Recipe:
+def recipe_for(extras: Extras, comm: object, name: str) -> CompileCommand:
     """Rank 0's compiler and flags, with `extras`. Collective at a communicator's first use."""
     memo = collectives.memo_of(comm)
     if _toolchain not in memo:  # mpiexec may not have forwarded rank 0's variables
         memo[_toolchain] = collectives.from_root(comm, name, _toolchain)
-    base: Recipe = memo[_toolchain]
+    base: CompileCommand = memo[_toolchain]
     return base._replace(
         flags=base.flags + extras.flags, link_flags=base.link_flags + extras.link_flags
     )
 
 
-def load_module(generated: Generated, recipe: Recipe, comm: object, name: str) -> ModuleType:
+def load_module(
+    generated: Generated, recipe: CompileCommand, comm: object, name: str
+) -> ModuleType:
     """A module with cffi's `ffi` and `lib`. Collective."""
     settings = collectives.settings_of(comm)
     # A journal records the source that is compiled, and FFCx's spelling varies between runs.
@@ -62,7 +64,7 @@ def _canonical(code: str) -> str:
     return canonicalize(code)
 
 
-def _toolchain() -> Recipe:
+def _toolchain() -> CompileCommand:
     """The compiler and flags of a Python extension, which is what DOLFINx builds."""
 
     def of_python(variable: str) -> tuple[str, ...]:
@@ -73,7 +75,7 @@ def _toolchain() -> Recipe:
 
     flags = of_python("CFLAGS") + of_user("CFLAGS") + of_user("CPPFLAGS") + of_python("CCSHARED")
     linking = of_python("LDSHARED")[len(of_python("CC")) :] or ("-shared",)
-    return Recipe(
+    return CompileCommand(
         compiler=of_user("CC") or of_python("CC"),
         flags=(*flags, f"-I{ffcx.codegeneration.get_include_path()}"),
         link_flags=linking + of_user("LDFLAGS"),

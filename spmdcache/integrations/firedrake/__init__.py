@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from spmdcache import settings
+from spmdcache.host.integration import Patches, require_seam, require_version
 from spmdcache.integrations.firedrake.loopy_caches import importing
-from spmdcache.integrations.seams import Patches, require_seam, require_version
 
 __all__ = ["importing", "install", "uninstall"]
 

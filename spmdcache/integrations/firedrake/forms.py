@@ -13,11 +13,11 @@ import tsfc
 import ufl
 from firedrake import interpolation, tsfc_interface
 
-from spmdcache.calls import Named
-from spmdcache.canonical.ufl import canonical_form, steady_order
+from spmdcache.engine import Named
 from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import SplitKernels
 from spmdcache.keys import fingerprint
+from spmdcache.languages.ufl.canonical import canonical_form, steady_order
 
 _assemble = importlib.import_module("firedrake.assemble")  # a function hides the module's name
 

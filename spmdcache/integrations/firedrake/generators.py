@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from pyop2 import datatypes
 
-from spmdcache.calls import Options
-from spmdcache.decorator import wrap
+from spmdcache.engine import Options
+from spmdcache.engine.decorator import wrap
 from spmdcache.keys.origin import checkouts
 
 _PACKAGES = ("firedrake", "fenics-ufl", "firedrake-fiat", "loopy", "pymbolic", "islpy", "numpy")

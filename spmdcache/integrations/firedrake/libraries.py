@@ -15,11 +15,11 @@ from pyop2 import compilation, exceptions
 from pyop2.configuration import configuration
 from pyop2.mpi import COMM_SELF
 
-from spmdcache.calls import collectives
+from spmdcache.engine import steps as collectives
 from spmdcache.errors import CompileError
 from spmdcache.integrations.firedrake.generators import generator
 from spmdcache.keys import fingerprint
-from spmdcache.native import Recipe, build
+from spmdcache.native import CompileCommand, build
 from spmdcache.native.inputs import find_program
 from spmdcache.store import Entry, open_store
 
@@ -58,7 +58,9 @@ def _find_compiler(comm: Any, program: str) -> list[str]:
 _compiler = generator(_find_compiler, "find_compiler", persist=False, compare=False)
 
 
-def _recipe(extension: str, cppargs: Iterable[str], ldargs: Iterable[str], comm: Any) -> Recipe:
+def _recipe(
+    extension: str, cppargs: Iterable[str], ldargs: Iterable[str], comm: Any
+) -> CompileCommand:
     cpp = extension == "cpp"
     make = compilation._compiler  # from set_default_compiler
     if make is None:
@@ -68,7 +70,7 @@ def _recipe(extension: str, cppargs: Iterable[str], ldargs: Iterable[str], comm:
         )
     compiler = make(cppargs, ldargs, debug=configuration["debug"])
     link_flags = compilation.expandWl(compiler.ldflags) if compiler.ld else compiler.ldflags
-    return Recipe(
+    return CompileCommand(
         compiler=(compiler.cxx if cpp else compiler.cc,),
         flags=tuple(map(str, compiler.cxxflags if cpp else compiler.cflags)),
         link_flags=tuple(map(str, link_flags)),

@@ -14,12 +14,12 @@ from firedrake.petsc import PETSc
 from firedrake.slate import slate
 from firedrake.slate.slac import compiler
 
-from spmdcache.calls import Named
-from spmdcache.canonical.ufl import steady_order
+from spmdcache.engine import Named
 from spmdcache.integrations.firedrake.forms import settled
 from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import SplitKernels
 from spmdcache.keys import fingerprint
+from spmdcache.languages.ufl.canonical import steady_order
 
 _host_compile_expression = inspect.unwrap(compiler.compile_expression)
 

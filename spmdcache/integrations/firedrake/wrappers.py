@@ -12,12 +12,12 @@ from pyop2 import compilation, global_kernel
 from pyop2.parloop import generate_single_cell_wrapper as _host_single_cell_wrapper
 from pyop2.types import Subset
 
-from spmdcache.calls import Named
-from spmdcache.canonical import canonicalize
+from spmdcache.engine import Named
 from spmdcache.errors import KeyMismatchError
 from spmdcache.integrations.firedrake.generators import generator
 from spmdcache.integrations.firedrake.kernels import key_with_code
 from spmdcache.keys import fingerprint
+from spmdcache.languages.canonical import canonicalize
 
 _host_generate_code = inspect.unwrap(global_kernel._generate_code_from_global_kernel)
 

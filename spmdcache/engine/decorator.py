@@ -1,0 +1,229 @@
+"""`cached`: the hit path, and the way into the others."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import types
+from collections.abc import Callable, Iterable
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Self,
+    TypeVar,
+    overload,
+)
+
+from spmdcache import settings
+from spmdcache.engine import nested, scope
+from spmdcache.engine.batch import resolve_batch
+from spmdcache.engine.context import Context, all_contexts, context_of
+from spmdcache.engine.function import CachedFunction, CacheInfo, Call, Lookup
+from spmdcache.engine.options import Options
+from spmdcache.engine.pipeline import resolve
+from spmdcache.engine.shortcut import shortcut
+from spmdcache.engine.strict_hits import StrictHits
+from spmdcache.mpi import communicators
+from spmdcache.settings import Strictness
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+S = TypeVar("S")
+
+
+class Cached(Generic[P, R]):
+    """A function whose results are made once and are the same on every rank."""
+
+    # As a slot, `__call__` is each instance's own, with no method call in front of it.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+
+    __wrapped__: Callable[P, R]
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, function: Callable[P, R], options: Options) -> None:
+        functools.update_wrapper(self, function)
+        self._generator = generator = CachedFunction(function, options)
+        self._identity = generator.identity
+        self._bind = generator.signature.bind
+        self._find_comm = generator.signature.find_comm
+        self.__call__ = shortcut(generator, self._call)  # type: ignore[method-assign]
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> R:
+        generator = self._generator
+        values = self._bind(*args, **kwargs)
+        comm = self._find_comm(values, args, kwargs)
+        lookup: Lookup | Exception
+        try:
+            lookup = generator.look_up(values, args, kwargs)
+        except Exception as error:  # the other ranks must hear of it
+            lookup = error
+        else:
+            last, overrides, table, allow = generator.route
+            if overrides is settings.overrides and (comm is last or _is_within(comm, last)):
+                held = table.get(lookup[0])
+                if held is not None and (allow is None or allow(held)):
+                    generator.hits += 1
+                    return held[0]  # type: ignore[no-any-return]
+        return self._resolve(Call(generator, args, kwargs, comm, lookup))
+
+    def _resolve(self, call: Call) -> R:
+        inside = scope.current()
+        if inside is not None and nested.is_local(call, inside):
+            return nested.resolve_locally(call, inside)  # type: ignore[no-any-return]
+        overrides = settings.overrides
+        context = context_of(call.comm, call)
+        policy = self._generator.policy(context.settings)
+        if policy.settings.journal is None and call.error is None:
+            comm = None if call.comm is None else communicators.unwrap(call.comm)
+            allow = None
+            if policy.strict:
+                allow = StrictHits(self._generator.name, context, policy).allow
+            self._generator.route = (comm, overrides, context.memory.table, allow)
+        return resolve(call, context, policy)  # type: ignore[no-any-return]
+
+    def map(self, *iterables: Iterable[Any]) -> list[R]:
+        """`list(map(f, *iterables))`, with the misses generated on all ranks at once."""
+        if not iterables:
+            raise TypeError("map takes one iterable for each argument")
+        calls = [Call.of(self._generator, args, {}) for args in zip(*iterables, strict=False)]
+        if scope.current() is not None:
+            return [self._resolve(call) for call in calls]
+        results = []
+        for context, run in itertools.groupby(calls, _context):
+            results += resolve_batch(list(run), context, self._generator.policy(context.settings))
+        return results
+
+    def cache_info(self) -> CacheInfo:
+        return self._generator.info()
+
+    def cache_clear(self) -> None:
+        """Forget the results in memory, and the counts. Call it on all ranks."""
+        for context in all_contexts():
+            context.memory.clear(self._generator)
+        self._generator.reset_counts()
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Cached[Concatenate[S, Q], R], instance: S, owner: type | None = None
+    ) -> Cached[Q, R]: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Self: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(_Method(self, instance), instance)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<cached function {self._generator.name}>"
+
+
+class _Method:
+    """Stands behind a bound method, so that its `map` passes the instance too."""
+
+    __slots__ = ("_cached", "_instance")
+
+    def __init__(self, cached: Cached[..., Any], instance: object) -> None:
+        self._cached = cached
+        self._instance = instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._cached(*args, **kwargs)
+
+    def map(self, *iterables: Iterable[Any]) -> list[Any]:
+        return self._cached.map(*([itertools.repeat(self._instance)] * bool(iterables)), *iterables)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cached, name)
+
+
+def _is_within(source: Any, comm: Any) -> bool:
+    return comm is not None and communicators.attribute_of(source) is comm
+
+
+def _context(call: Call) -> Context:
+    return context_of(call.comm, call)
+
+
+def wrap(function: Callable[P, R], options: Options) -> Cached[P, R]:
+    if isinstance(function, (staticmethod, classmethod)):
+        raise TypeError(f"put @{type(function).__name__} above @cached, not below it")
+    if not callable(function):
+        raise TypeError("cached takes a function, and its options by keyword")
+    return Cached(function, options)
+
+
+@overload
+def cached(
+    fn: Callable[P, R],
+    *,
+    key: Callable[..., object] | None = None,
+    comm: object = None,
+    strict: Strictness | None = None,
+    canonical: bool | Callable[[Any], Any] = True,
+    generate: Literal["root", "all"] = "root",
+    version: object = None,
+    depends: Iterable[object] = (),
+    ignore: Iterable[str] = (),
+    persist: bool = True,
+) -> Cached[P, R]: ...
+@overload
+def cached(
+    fn: None = None,
+    *,
+    key: Callable[..., object] | None = None,
+    comm: object = None,
+    strict: Strictness | None = None,
+    canonical: bool | Callable[[Any], Any] = True,
+    generate: Literal["root", "all"] = "root",
+    version: object = None,
+    depends: Iterable[object] = (),
+    ignore: Iterable[str] = (),
+    persist: bool = True,
+) -> Callable[[Callable[P, R]], Cached[P, R]]: ...
+def cached(
+    fn: Callable[..., Any] | None = None,
+    *,
+    key: Callable[..., object] | None = None,
+    comm: object = None,
+    strict: Strictness | None = None,
+    canonical: bool | Callable[[Any], Any] = True,
+    generate: Literal["root", "all"] = "root",
+    version: object = None,
+    depends: Iterable[object] = (),
+    ignore: Iterable[str] = (),
+    persist: bool = True,
+) -> Any:
+    """Generate `fn`'s result once, in canonical form, and give it to every rank.
+
+    A call is collective on its communicator, though a warm hit does not communicate. Results
+    must pickle, and are shared between hits.
+
+    Args:
+        key: Called with the arguments; its result is keyed in their place.
+        comm: A communicator, or a function of the arguments that returns one. By default the
+            argument named `comm`, else the first argument's `.comm`, else `COMM_WORLD`.
+        strict: `True`, `False` or `"warn"` for this function; `None` follows the settings.
+        canonical: `True` goes by the result's type, `False` leaves it as generated, and a
+            function of the result returns the form to keep.
+        generate: `"root"` runs `fn` on rank 0 alone; `"all"` is for one that communicates.
+        version: Any value, added to the key.
+        depends: Paths (by content), modules and functions, added to the key.
+        ignore: Names of arguments or captured variables that cannot change the result.
+        persist: `False` keeps results in memory only.
+    """
+    options = Options(key, comm, strict, canonical, generate, version, depends, ignore, persist)
+    options = options.checked()
+    return functools.partial(wrap, options=options) if fn is None else wrap(fn, options)

@@ -1,0 +1,52 @@
+"""What spmdcache says through `logging`. For each communicator, rank 0 speaks."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import sys
+
+from spmdcache.engine.function import CachedFunction
+
+logger = logging.getLogger("spmdcache")
+
+_level = "warning"
+_served: dict[CachedFunction, None] = {}
+
+
+class _Fallback(logging.Handler):
+    """Writes to stderr for as long as the program has set up no logging of its own."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if logger.handlers == [self] and not (logger.propagate and logging.root.handlers):
+            try:
+                sys.stderr.write(f"spmdcache: {self.format(record)}\n")
+            except (OSError, ValueError):
+                self.handleError(record)
+
+
+logger.addHandler(_Fallback())
+
+
+def set_level(level: str) -> None:
+    """Apply `SPMD_LOG`. Its default leaves the level to the program."""
+    global _level
+    if level != _level:
+        _level = level
+        logger.setLevel(logging.NOTSET if level == "warning" else level.upper())
+
+
+def is_verbose() -> bool:
+    return logger.isEnabledFor(logging.INFO)
+
+
+def include_in_summary(generator: CachedFunction) -> None:
+    if is_verbose():
+        _served[generator] = None
+
+
+@atexit.register
+def _summarize() -> None:
+    for generator in _served:
+        counts = "%d hits, %d from disk, %d generated, %d repaired"
+        logger.info(f"summary: %s: {counts}", generator.name, *generator.info())

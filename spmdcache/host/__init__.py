@@ -1,0 +1,1 @@
+"""The interface for putting spmdcache under a framework."""

@@ -1,0 +1,1 @@
+"""C, loopy and UFL: the key, the canonical form and the comparison of each."""

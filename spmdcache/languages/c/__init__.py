@@ -1,0 +1,48 @@
+"""Canonical C.
+
+text -> tokens -> pycparser's tree -> our tree, with dependences -> ranks -> order -> names -> text
+"""
+
+from __future__ import annotations
+
+from spmdcache.languages.c.ordering import arrange
+from spmdcache.languages.c.parser import parse
+from spmdcache.languages.c.printer import choose_names, render
+from spmdcache.languages.c.program import build
+from spmdcache.languages.c.stack import headroom
+from spmdcache.languages.c.tokens import NotUnderstood
+from spmdcache.languages.c.tree import Rules
+
+__all__ = ["canonicalize_c"]
+
+_MAX_PASSES = 20
+
+
+def canonicalize_c(
+    text: str, *, keep: frozenset[str] = frozenset(), entry_points: frozenset[str] | None = None
+) -> str:
+    """The canonical form of a C file, or `text` itself if it is not C that we understand."""
+    with headroom():
+        try:
+            return _settled(text, Rules(keep, entry_points))
+        except (NotUnderstood, RecursionError):
+            return text
+
+
+def _settled(text: str, rules: Rules) -> str:
+    """Where position broke a tie the new positions may break it otherwise, so go on to a repeat."""
+    seen = [text]
+    for _ in range(_MAX_PASSES):
+        result, tied = _one_pass(seen[-1], rules)
+        if not tied:
+            return result
+        if result in seen:
+            return min(seen[seen.index(result) :])
+        seen.append(result)
+    return text
+
+
+def _one_pass(text: str, rules: Rules) -> tuple[str, bool]:
+    program = build(parse(text), rules)
+    tied = arrange(program.root)
+    return render(program, choose_names(program)), tied

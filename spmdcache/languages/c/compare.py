@@ -1,0 +1,183 @@
+"""Tells how two C files differ: by the mildest change that makes them one text."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from typing import NamedTuple
+
+from pycparser import c_ast
+
+from spmdcache.languages.c.locate import Spots, first_difference
+from spmdcache.languages.c.ordering import arrange
+from spmdcache.languages.c.parser import File, parse, parse_tokens
+from spmdcache.languages.c.printer import choose_names, render
+from spmdcache.languages.c.program import Program, build
+from spmdcache.languages.c.stack import headroom
+from spmdcache.languages.c.tokens import FLOAT, NotUnderstood
+from spmdcache.languages.c.tree import Rules, Symbol
+from spmdcache.languages.difference import Difference, Kind
+
+#: How far apart two literals may be and still differ only in their last digits. A unit in the
+#: sixteenth printed digit is already up to 9 ulp of a double.
+_DOUBLE_ULPS, _FLOAT_ULPS = 32, 4
+_FLOAT_LITERAL = re.compile(rf"(?<![\w.]){FLOAT.pattern}")
+_SHOWN_RENAMES, _SHOWN_WIDTH = 6, 60
+
+_HEADINGS = {
+    Kind.STATEMENT_ORDER: "independent statements in another order, from ",
+    Kind.OPERAND_ORDER: "operands in another order, first at ",
+    Kind.SUMMATION_ORDER: "a sum or product taken in another order, first at ",
+    Kind.LAST_DIGITS: "literals a few ulp apart, first at ",
+    Kind.DIFFERENT: "",
+}
+
+
+class _Pair(NamedTuple):
+    """Both sides, and the names that each would get in its present order."""
+
+    programs: list[Program]
+    names: list[dict[Symbol, str]]
+    texts: list[str]
+
+    @classmethod
+    def of(cls, programs: list[Program]) -> _Pair:
+        names = [choose_names(program) for program in programs]
+        return cls(programs, names, [render(p, n) for p, n in zip(programs, names, strict=True)])
+
+    @property
+    def same(self) -> bool:
+        return self.texts[0] == self.texts[1]
+
+    def arranged(self, *, operands: bool = True) -> _Pair:
+        """Reorders the programs in place."""
+        for program in self.programs:
+            arrange(program.root, operands=operands)
+        return _Pair.of(self.programs)
+
+    def spots(self, *, operands_commute: bool = True) -> Spots:
+        return first_difference(*self.programs, operands_commute=operands_commute)
+
+    def renames(self) -> dict[str, str]:
+        """Where one name is used in several scopes, its first new name is given."""
+        renames: dict[str, str] = {}
+        for old, new in zip(*self.names, strict=True):
+            if old.name != new.name:
+                renames.setdefault(old.name, new.name)
+        return renames
+
+
+def compare_c(a: str, b: str) -> Difference | None:
+    """None if either text is not C that we understand."""
+    with headroom():
+        try:
+            first = parse(a)
+            return Difference(Kind.IDENTICAL) if a == b else _classify([first, parse(b)])
+        except (NotUnderstood, RecursionError):
+            return None
+
+
+def _classify(files: list[File]) -> Difference:
+    # A static name is internal only to a file that has a public function.
+    rules = Rules(entry_points=frozenset() if all(map(_has_public_function, files)) else None)
+    programs = [build(file, rules) for file in files]
+    if render(programs[0]) == render(programs[1]):
+        return Difference(Kind.FORMATTING, "only blanks, comments or needless brackets differ")
+    pair = _Pair.of(programs)
+    if pair.same:
+        return Difference(Kind.RENAME, _show_renames(pair.renames()), pair.renames())
+    spots = pair.spots(operands_commute=False)
+    pair = pair.arranged(operands=False)
+    if pair.same:
+        return _difference(Kind.STATEMENT_ORDER, spots, pair.renames())
+    pair = pair.arranged()
+    if pair.same:
+        return _difference(Kind.OPERAND_ORDER, spots, pair.renames())
+    return _by_values(files, dataclasses.replace(rules, reassociate=True), pair.spots())
+
+
+def _by_values(files: list[File], rules: Rules, spots: Spots) -> Difference:
+    """The kinds that do not promise the same results."""
+    pair = _Pair.of([build(file, rules) for file in files]).arranged()
+    if pair.same:
+        return _difference(Kind.SUMMATION_ORDER, spots, pair.renames())
+    spots = pair.spots()
+    if nearest := _near_literals(files):
+        pair = _Pair.of([build(_respelled(file, nearest), rules) for file in files]).arranged()
+        if pair.same:
+            return _difference(Kind.LAST_DIGITS, spots, pair.renames())
+        spots = pair.spots()
+    return _difference(Kind.DIFFERENT, spots, {})
+
+
+def _has_public_function(file: File) -> bool:
+    nodes = (node for item in file.items for node in item.nodes)
+    return any(isinstance(n, c_ast.FuncDef) and "static" not in n.decl.storage for n in nodes)
+
+
+def _near_literals(files: list[File]) -> dict[str, str]:
+    """For each literal that is a few ulp above another of its type, the lowest in that row."""
+    literals = {
+        literal
+        for file in files
+        for text in set(file.tokens.texts)
+        if _holds_numbers(text)
+        for literal in _FLOAT_LITERAL.findall(text)
+    }
+    nearest = {}
+    lowest, last_suffix, limit = "", "", -1.0
+    for suffix, value, literal in sorted((*_value(literal), literal) for literal in literals):
+        if suffix == last_suffix and value <= limit < math.inf:
+            nearest[literal] = lowest
+        else:
+            lowest, last_suffix = literal, suffix
+        limit = value + math.ulp(value) * (_FLOAT_ULPS * 2**29 if suffix == "f" else _DOUBLE_ULPS)
+    return nearest
+
+
+def _holds_numbers(token: str) -> bool:
+    return token[0] in "{.0123456789" or (token.startswith("#define") and '"' not in token)
+
+
+def _value(literal: str) -> tuple[str, float]:
+    digits = literal.lower().rstrip("fl")
+    try:
+        value = float.fromhex(digits) if digits.startswith("0x") else float(digits)
+    except (OverflowError, ValueError):
+        value = math.inf
+    return literal[len(digits) :].lower(), value
+
+
+def _respelled(file: File, nearest: dict[str, str]) -> File:
+    texts = [
+        _FLOAT_LITERAL.sub(lambda m: nearest.get(m[0], m[0]), t) if _holds_numbers(t) else t
+        for t in file.tokens.texts
+    ]
+    return parse_tokens(dataclasses.replace(file.tokens, texts=texts))
+
+
+def _difference(kind: Kind, spots: Spots, renames: dict[str, str]) -> Difference:
+    first, second = spots
+    if first and second:
+        where = f"line {first.number}"
+        where += "" if first.number == second.number else f" and line {second.number}"
+        evidence = f"{where}: `{first.line(_SHOWN_WIDTH)}` against `{second.line(_SHOWN_WIDTH)}`"
+    else:
+        spot, side = (first, "first") if first else (second, "second")
+        assert spot is not None
+        evidence = f"line {spot.number}: `{spot.line(_SHOWN_WIDTH)}` is only in the {side}"
+    if renames:
+        evidence += f"; renamed: {_show_renames(renames)}"
+    lines = first.line() if first else "", second.line() if second else ""
+    return Difference(kind, _HEADINGS[kind] + evidence, renames, lines)
+
+
+def _show_renames(renames: dict[str, str]) -> str:
+    shown = [
+        f"{old} <-> {new}" if renames.get(new) == old else f"{old} -> {new}"
+        for old, new in renames.items()
+        if renames.get(new) != old or old < new
+    ]
+    more = len(shown) - _SHOWN_RENAMES
+    return ", ".join(shown[:_SHOWN_RENAMES]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,216 @@
+"""Turns the tokens of C as it is written into those of the plain C that pycparser reads.
+
+Nothing is lost: a token that stands for several keeps their text, or the place where they are.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+
+from pycparser import c_ast
+
+from spmdcache.languages.c import vocabulary
+from spmdcache.languages.c.macros import Macros, Role
+from spmdcache.languages.c.tokens import NUMBER, NotUnderstood, Tokens, is_table, is_word, join
+
+#: The name that the parser sees in place of a macro's use, or of an attribute after a name.
+VERBATIM = "$"
+
+_PUNCTUATION = """
+    ... ELLIPSIS  <<= LSHIFTEQUAL  >>= RSHIFTEQUAL  ++ PLUSPLUS  -- MINUSMINUS  -> ARROW  && LAND
+    || LOR  << LSHIFT  >> RSHIFT  <= LE  >= GE  == EQ  != NE  *= TIMESEQUAL  /= DIVEQUAL
+    %= MODEQUAL  += PLUSEQUAL  -= MINUSEQUAL  &= ANDEQUAL  |= OREQUAL  ^= XOREQUAL  = EQUALS
+    + PLUS  - MINUS  * TIMES  / DIVIDE  % MOD  | OR  & AND  ~ NOT  ^ XOR  ! LNOT  < LT  > GT
+    ? CONDOP  ( LPAREN  ) RPAREN  [ LBRACKET  ] RBRACKET  { LBRACE  } RBRACE  , COMMA  . PERIOD
+    ; SEMI  : COLON"""
+_FIXED = {
+    **dict(zip(*[iter(_PUNCTUATION.split())] * 2, strict=True)),
+    **{word: word.upper() for word in vocabulary.KEYWORDS},
+    # The parser keeps a qualifier's text, so any qualifier can pass for `const`.
+    **dict.fromkeys(vocabulary.RESTRICT | vocabulary.VOLATILE, "CONST"),
+    **dict.fromkeys(("__inline", "__inline__"), "INLINE"),
+    **dict.fromkeys(("_Alignof", "alignof", "__alignof__"), "SIZEOF"),
+    "__thread": "_THREAD_LOCAL",
+}
+_LITERAL = "FLOAT_CONST"  # the parser treats all constants alike, and keeps their text
+_SPECIAL = vocabulary.ATTRIBUTES | vocabulary.LITERAL_MACROS | {"_Pragma", "complex"}
+_STARTS_STATEMENT = ("SEMI", "LBRACE", "RBRACE", "PPPRAGMASTR")
+_BEFORE_PRAGMA = (*_STARTS_STATEMENT, "RPAREN", "ELSE", "DO", "COLON")
+
+
+@dataclass(slots=True)
+class Token:
+    """As pycparser wants it. `lineno` is our token's index, which nodes then carry."""
+
+    type: str
+    value: str
+    lineno: int
+    column: int = 0
+    filename: str = ""
+
+
+@dataclass
+class Item:
+    """A directive, declaration or function at file scope: the tokens `start` to `end`."""
+
+    start: int
+    end: int
+    #: Its tokens must stay as they are, because the parser's tree does not tell all.
+    frozen: bool = False
+    plain: list[Token] = field(default_factory=list)
+    nodes: list[c_ast.Node] = field(default_factory=list)
+
+
+class Translator:
+    def __init__(self, tokens: Tokens, macros: Macros) -> None:
+        self._texts = tokens.texts
+        self._closer = tokens.closer
+        self._macros = macros
+        self._types = {t: kind for t, kind in _FIXED.items() if t not in macros.roles}
+        #: Where each verbatim run of tokens ends, by where it starts.
+        self.verbatim: dict[int, int] = {}
+        #: The runs that are whole statements.
+        self.statements: set[int] = set()
+
+    def translate(self, item: Item) -> None:
+        texts, types, plain = self._texts, self._types, item.plain
+        index = item.start
+        while index < item.end:
+            text = texts[index]
+            if kind := types.get(text):
+                plain.append(Token(kind, text, index))
+                index += 1
+            else:
+                index = self._unusual(item, index)
+
+    def end_of_use(self, index: int) -> int:
+        """The index after a macro's or an attribute's name and arguments."""
+        name = self._texts[index]
+        has_arguments = name not in self._macros.roles or self._macros.takes_arguments(name)
+        if has_arguments and self._text(index + 1) == "(":
+            return self._closer[index + 1] + 1
+        return index + 1
+
+    def _text(self, index: int) -> str:
+        return self._texts[index] if 0 <= index < len(self._texts) else ""
+
+    def _unusual(self, item: Item, index: int) -> int:
+        text = self._texts[index]
+        if text in self._macros.roles:
+            return self._macro(item, index)
+        if text in _SPECIAL:
+            return self._special(item, index)
+        if text[0] == "#":
+            return self._directives(item, index)
+        if text[-1] in "\"'":
+            end = index + 1
+            while self._text(end).endswith('"') and self._text(end)[0] != "#":
+                end += 1
+            item.plain.append(Token(_LITERAL, " ".join(self._texts[index:end]), index))
+            return end
+        if not (is_word(text) or is_table(text) or NUMBER.fullmatch(text)):
+            raise NotUnderstood(f"{text} is no number")
+        self._types[text] = "ID" if is_word(text) else _LITERAL
+        return index
+
+    def _directives(self, item: Item, start: int) -> int:
+        """Pragmas go with their statement, and so does an `#if` that holds nothing else."""
+        end = start
+        while self._text(end).startswith("#"):
+            end += 1
+        lines = self._texts[start:end]
+        if item.plain and item.plain[-1].type in _BEFORE_PRAGMA and _are_pragmas(lines):
+            for index, line in enumerate(lines, start):
+                item.plain += [Token("PPPRAGMA", "", index), Token("PPPRAGMASTR", line, index)]
+        else:
+            item.frozen = True
+        return end
+
+    def _special(self, item: Item, index: int) -> int:
+        text, end = self._texts[index], self.end_of_use(index)
+        if text == "complex":
+            is_keyword = not {"float", "double"}.isdisjoint(self._texts[index - 1 : index + 2])
+            item.plain.append(Token("_COMPLEX" if is_keyword else "ID", text, index))
+            return index + 1
+        if end == index + 1:
+            raise NotUnderstood(f"{text} as a name")
+        if text in vocabulary.ATTRIBUTES:
+            return self._attribute(item, index)
+        if text in vocabulary.LITERAL_MACROS:
+            item.plain.append(Token(_LITERAL, join(self._texts[index:end]), index))
+        item.frozen |= text == "_Pragma" or any(map(is_word, self._texts[index + 1 : end]))
+        return end
+
+    def _attribute(self, item: Item, index: int) -> int:
+        end = index
+        while self._macros.is_attribute(self._text(end)):
+            end = self.end_of_use(end)
+        before = item.plain[-1].type if item.plain else "SEMI"
+        trails = self._text(end) in ("=", ";", ",", ")")
+        misplaced = before in ("STRUCT", "UNION", "ENUM", "RBRACE") or (
+            trails and before not in ("ID", "RPAREN", "RBRACKET")
+        )
+        if misplaced and not (before == "RBRACE" and self._text(end) in vocabulary.TYPE_KEYWORDS):
+            item.frozen = True
+        elif trails:  # as a last array bound it keeps its place in the declarator
+            self.verbatim[index] = end
+            item.plain += [
+                Token("LBRACKET", "[", index),
+                Token("ID", VERBATIM, index),
+                Token("RBRACKET", "]", index),
+            ]
+        else:
+            item.plain.append(Token("CONST", join(self._texts[index:end]), index))
+        return end
+
+    def _macro(self, item: Item, index: int) -> int:
+        name, end = self._texts[index], self.end_of_use(index)
+        role = self._macros.roles[name]
+        reach = self._macros.reach(name)
+        arguments = self._texts[index + 1 : end]
+        for word in {*arguments} & self._macros.roles.keys():
+            reach |= self._macros.reach(word)
+        if "##" in reach:
+            self._macros.note_arguments(arguments)
+        item.frozen |= "#" in reach or "_Pragma" in reach or any(t[0] == "#" for t in arguments)
+        if role is Role.ATTRIBUTE:
+            return self._attribute(item, index)
+        if self._macros.takes_arguments(name) and not arguments:
+            role, item.frozen = Role.FUNCTION, True
+        if role in (Role.CONSTANT, Role.FUNCTION, Role.TYPE, Role.QUALIFIER):
+            item.plain.append(Token("CONST" if role is Role.QUALIFIER else "ID", name, index))
+            return index + 1
+        item.plain.append(Token("ID", VERBATIM, index))
+        if role is not Role.OPERAND:
+            end = self._statement(item, index, end, whole=role is Role.STATEMENT)
+        self.verbatim[index] = end
+        return end
+
+    def _statement(self, item: Item, index: int, end: int, *, whole: bool) -> int:
+        """A macro that is more than an operand: readable only between two statements."""
+        before = item.plain[-2].type if len(item.plain) > 1 else ""
+        has_semicolon = self._text(end) == ";"
+        stands_alone = before in _STARTS_STATEMENT and index not in self._in_loop_heads
+        if not (stands_alone and (whole or has_semicolon)):
+            item.frozen = True
+            if not whole:
+                return end
+        self.statements.add(index)
+        item.plain.append(Token("SEMI", ";", index))
+        return end + has_semicolon
+
+    @functools.cached_property
+    def _in_loop_heads(self) -> set[int]:
+        """Where a semicolon ends no statement."""
+        heads = (start for start in self._closer if self._texts[start - 1] == "for")
+        return {index for start in heads for index in range(start, self._closer[start])}
+
+
+def _are_pragmas(lines: list[str]) -> bool:
+    depth = 0
+    for line in lines:
+        if not line.startswith(("#pragma", "#if", *(("#el", "#endif") if depth else ()))):
+            return False
+        depth += line.startswith("#if") - line.startswith("#endif")
+    return depth == 0

@@ -1,0 +1,163 @@
+"""Finds the first statement at which two programs part, whatever their names and order."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from spmdcache.languages.c.program import Program
+from spmdcache.languages.c.tokens import NUMBER, Tokens, is_table, is_word
+from spmdcache.languages.c.tree import Block, Commutative, Node, Statement, Symbol, walk
+
+_ENTRY_OR_COMMENT = re.compile(rf"//[^\n]*|/\*(?s:.*?)\*/|({NUMBER.pattern})")
+_SIGNED_ENTRY = re.compile(r"[^{},]+")
+
+
+class Spot(NamedTuple):
+    """A place in a source, and the literal there if that is what differs."""
+
+    source: str
+    offset: int
+    literal: str = ""
+
+    @property
+    def number(self) -> int:
+        return self.source.count("\n", 0, self.offset) + 1
+
+    def line(self, width: int | None = None) -> str:
+        """The line, or about `width` characters of it from a little before the place."""
+        start = self.source.rfind("\n", 0, self.offset) + 1
+        line = self.source[start : self.source.index("\n", self.offset)]
+        if width is None or len(line.strip()) <= width:
+            return line.strip()
+        margin, column = len(line) - len(line.lstrip()), self.offset - start
+        is_near = column - margin < width * 2 // 3
+        skipped = margin if is_near else min(column - width // 2, len(line) - width)
+        shown = line[skipped : skipped + width].strip()
+        return "..." * (skipped > margin) + shown + "..." * (skipped + width < len(line))
+
+
+Spots = tuple[Spot | None, Spot | None]
+
+
+def first_difference(a: Program, b: Program, *, operands_commute: bool) -> Spots:
+    """On each side, the first statement that the other lacks; else the first out of place."""
+    first, second = (list(_signatures(program, operands_commute)) for program in (a, b))
+    at = _first_unmatched(first, second), _first_unmatched(second, first)
+    if at == (None, None):
+        pairs = zip(first, second, strict=True)
+        at = next(((p[1], q[1]) for p, q in pairs if p[0] != q[0]), at)
+    if at == (None, None):  # the same statements, nested or named otherwise
+        x, y = a.file.tokens, b.file.tokens
+        i, j = _first_other_token(x, _all(x), y, _all(y)) or (0, 0)
+        return _spot(x, i), _spot(y, j)
+    if at[0] is None or at[1] is None:
+        return _spot(a.file.tokens, at[0]), _spot(b.file.tokens, at[1])
+    return _narrowed(a.file.tokens, at[0], b.file.tokens, at[1])
+
+
+def _narrowed(a: Tokens, at_a: int, b: Tokens, at_b: int) -> Spots:
+    """Within two statements: where a literal differs, else where a token does."""
+    first, second = _extent(a, at_a), _extent(b, at_b)
+    for x, y in zip(_literals(a, first), _literals(b, second), strict=False):
+        if x.literal != y.literal:
+            return x, y
+    # Equal tokens with another meaning: an earlier declaration is to blame.
+    at = _first_other_token(a, first, b, second) or _first_other_token(a, _all(a), b, _all(b))
+    at_a, at_b = at or (at_a, at_b)
+    return _spot(a, at_a), _spot(b, at_b)
+
+
+def _all(tokens: Tokens) -> range:
+    return range(len(tokens.texts))
+
+
+def _extent(tokens: Tokens, start: int) -> range:
+    """A statement's tokens up to its end or its body; they may go on for many lines."""
+    texts = tokens.texts
+    for index in range(start, len(texts)):
+        text = texts[index]
+        if text[0] == "#" or text == ";" or (text == "{" and texts[index - 1] == ")"):
+            return range(start, index + 1)
+        if text == "(" and texts[index - 1] == "for":
+            return range(start, tokens.closer[index])
+    return range(start, len(texts))
+
+
+def _spot(tokens: Tokens, index: int | None) -> Spot | None:
+    return None if index is None else Spot(tokens.source, tokens.offsets[index])
+
+
+def _first_unmatched(own: list[tuple[int, int]], other: list[tuple[int, int]]) -> int | None:
+    available = Counter(signature for signature, _ in other)
+    for signature, at in own:
+        available[signature] -= 1
+        if available[signature] < 0:
+            return at
+    return None
+
+
+def _first_other_token(a: Tokens, first: range, b: Tokens, second: range) -> tuple[int, int] | None:
+    """A difference in more than a name comes first."""
+    pairs = [(i, j) for i, j in zip(first, second, strict=False) if a.texts[i] != b.texts[j]]
+    return min(pairs, key=lambda p: is_word(a.texts[p[0]]) and is_word(b.texts[p[1]]), default=None)
+
+
+def _signatures(program: Program, operands_commute: bool) -> Iterator[tuple[int, int]]:
+    """A hash and a place for each statement, in the order of the source.
+
+    A variable counts as the statement that last set it, so the first mismatch is a cause, not
+    a consequence.
+    """
+    values: dict[Node, int] = {}
+    statements = [node for node in walk(program.root) if isinstance(node, Statement)]
+    for statement in sorted(statements, key=lambda statement: statement.at):
+        if not any(statement.form):  # only holds the lines of an item that we did not read
+            continue
+        nodes = list(_outside_blocks(statement))
+        new = dict.fromkeys(n for n in nodes if isinstance(n, Symbol) and n not in values)
+        values.update((symbol, symbol.position) for symbol in new if symbol.position)
+        signature = _signature(nodes, values, operands_commute)
+        changed = [p.symbol for p, write in statement.accesses if write and not p.indices]
+        for position, symbol in enumerate(dict.fromkeys([*new, *changed])):
+            if symbol is not None and not (symbol in new and symbol.position):
+                values[symbol] = hash((signature, position * (symbol in new)))
+        yield signature, statement.at
+
+
+def _outside_blocks(statement: Statement) -> Iterator[Node]:
+    pending: list[Node] = [statement]
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, Block):
+            pending += reversed(node.kids)
+
+
+def _signature(nodes: list[Node], values: dict[Node, int], operands_commute: bool) -> int:
+    hashes: dict[Node, int] = {}
+    for node in reversed(nodes):  # kids before their parents
+        if isinstance(node, Symbol):
+            is_public = node.pinned and node.place == "file"
+            hashes[node] = hash(node.name if is_public else (node.pinned, values.get(node, -1)))
+        elif isinstance(node, Block):
+            hashes[node] = 0
+        else:
+            kids = [hashes[kid] for kid in node.kids]
+            if operands_commute and isinstance(node, Commutative):
+                kids.sort()
+            hashes[node] = hash((node.form, *kids))
+    return hashes[nodes[0]]
+
+
+def _literals(tokens: Tokens, extent: range) -> Iterator[Spot]:
+    for index in extent:
+        text, offset = tokens.texts[index], tokens.offsets[index]
+        if is_table(text):
+            found = (m.start() for m in _ENTRY_OR_COMMENT.finditer(tokens.source, offset) if m[1])
+            for entry, place in zip(_SIGNED_ENTRY.findall(text), found, strict=False):
+                yield Spot(tokens.source, place, entry)
+        elif NUMBER.fullmatch(text) or text[-1] == '"':
+            yield Spot(tokens.source, offset, text)

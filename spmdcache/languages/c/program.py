@@ -1,0 +1,135 @@
+"""Builds our tree of a whole file, item by item."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pycparser import c_ast
+
+from spmdcache.languages.c.declarations import Declarations, defines_type
+from spmdcache.languages.c.dependence import assign_levels, summarize
+from spmdcache.languages.c.dialect import VERBATIM, Item
+from spmdcache.languages.c.parser import File
+from spmdcache.languages.c.scope import Scope
+from spmdcache.languages.c.statements import Statements
+from spmdcache.languages.c.tokens import WORD, is_table, lay_out
+from spmdcache.languages.c.tree import (
+    Block,
+    Frozen,
+    Node,
+    Rules,
+    Statement,
+    Symbol,
+    sequence,
+)
+
+_OWN_NAME = frozenset(("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__"))
+
+
+@dataclass(frozen=True)
+class Program:
+    file: File
+    root: Block
+    #: Words that stay in the text, so no variable may be renamed to one.
+    reserved: set[str]
+
+
+def build(file: File, rules: Rules) -> Program:
+    return _Builder(file, rules).build()
+
+
+class _Builder:
+    def __init__(self, file: File, rules: Rules) -> None:
+        self._file = file
+        self._scope = Scope(file, rules)
+        self._declarations = Declarations(self._scope)
+        self._statements = Statements(self._scope, self._declarations)
+
+    def build(self) -> Program:
+        scope, root, texts = self._scope, self._scope.root, self._file.tokens.texts
+        after_pragma = False
+        for item in self._file.items:
+            statements = self._item(item)
+            statements[0].barrier |= after_pragma  # which may be about this item
+            root.kids += statements
+            after_pragma = texts[item.start].startswith("#pragma")
+            if after_pragma:  # `omp declare simd` names the parameters of the next function
+                scope.kept.update(WORD.findall(texts[item.start].partition("(")[2]))
+        all_public = self._file.macros.foreign or not _OWN_NAME.isdisjoint(scope.reserved)
+        for symbol in root.symbols:
+            symbol.pinned |= all_public or symbol.name in scope.reserved
+            symbol.pinned |= self._file.macros.may_paste(symbol.name)
+        self._schedule()
+        return Program(self._file, root, scope.reserved)
+
+    def _schedule(self) -> None:
+        """At file scope nothing runs, so only the order of names and their uses matters."""
+        root = self._scope.root
+        for item in root.kids:
+            declared = {name for name, declares in item.names if declares}
+            names = [key for key in summarize(item) if isinstance(key, str)]
+            item.effects = {name: (name in declared, None) for name in names}
+        assign_levels(root.kids)
+
+    def _item(self, item: Item) -> list[Statement]:
+        if not item.frozen and not (len(item.nodes) > 1 and defines_type(item.nodes[0])):
+            try:
+                return [self._external(item, node) for node in item.nodes] or [self._verbatim(item)]
+            except Frozen:
+                self._scope.rigid = False
+        for node in item.nodes:
+            self._declare_unread(node.decl if isinstance(node, c_ast.FuncDef) else node)
+        return [self._verbatim(item)]
+
+    def _declare_unread(self, ast: c_ast.Node) -> None:
+        """A name from an item that we did not read is not the library's, and may be anything."""
+        name = getattr(ast, "name", None)
+        if name is None or name == VERBATIM or name in self._file.macros.roles:
+            return
+        if isinstance(ast, c_ast.Typedef):
+            self._scope.typedefs[name] = "?v"
+        else:
+            self._scope.declare(name, "?v", "file").pinned = True
+
+    def _external(self, item: Item, ast: c_ast.Node) -> Statement:
+        scope = self._scope
+        statement = scope.statement = Statement(item.start)
+        scope.anchored = False
+        if isinstance(ast, c_ast.FuncDef):
+            whole = self._function(ast)
+        elif isinstance(ast, (c_ast.Decl, c_ast.Typedef)):
+            specifiers, *rest = self._declarations.declare(ast, "file")
+            whole = sequence(specifiers, " " if ast.name else "", *rest, ";\n")
+        else:
+            raise Frozen
+        statement.form, statement.kids = whole.form, whole.kids
+        statement.barrier = scope.anchored
+        return statement
+
+    def _function(self, ast: c_ast.FuncDef) -> Node:
+        scope, body = self._scope, Block()
+        is_new = scope.lookup(ast.decl.name) is None
+        specifiers, left, symbol, *right = self._declarations.declare(ast.decl, "file", body)
+        with scope.inside(body):
+            scope.reaches_out = False
+            parameters = self._declarations.parameters(ast.decl.type)
+            self._statements.fill(body, ast.body)
+        assert isinstance(symbol, Symbol)
+        # Only what is known at a name's first mention holds however the items are ordered.
+        if is_new and "static" in ast.decl.storage and not scope.macros.conditional:
+            symbol.pure = not scope.reaches_out
+        return sequence(specifiers, " ", left, symbol, parameters, *right, "\n", body, "\n")
+
+    def _verbatim(self, item: Item) -> Statement:
+        tokens, macros = self._file.tokens, self._file.macros
+        for text in tokens.texts[item.start : item.end]:
+            if not is_table(text):
+                self._scope.reserved.update(WORD.findall(text))
+        lines = []
+        for index, text in lay_out(tokens, item.start, item.end, exact=macros.stringify):
+            lines.append(Statement(index))
+            lines[-1].form = (text,)
+        statement = Statement(item.start)
+        statement.form, statement.kids = ("",) * (len(lines) + 1), lines
+        statement.barrier = True
+        return statement

@@ -1,0 +1,172 @@
+"""Names in scope, and the record of what the statement being read does."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+
+from spmdcache.languages.c import vocabulary
+from spmdcache.languages.c.parser import File
+from spmdcache.languages.c.tokens import NotUnderstood, gaps, is_table, is_word, spread_table
+from spmdcache.languages.c.tree import (
+    Block,
+    Frozen,
+    Node,
+    Place,
+    Rules,
+    Statement,
+    Symbol,
+    sequence,
+)
+
+
+class Scope:
+    def __init__(self, file: File, rules: Rules) -> None:
+        self.file = file
+        self.macros = file.macros
+        self.rules = rules
+        self.root = Block("", "")
+        self.statement = Statement(0)
+        #: Running counts: a part of an expression has a side effect, or may fault, if they rise.
+        self.side_effects = self.hazards = 0
+        #: The function may touch more than its own numbers.
+        self.reaches_out = False
+        #: Under a pragma that prescribes the shape of its statement.
+        self.rigid = False
+        #: The item may depend on any other, as through a macro, and so keeps its place.
+        self.anchored = False
+        #: Variables of these names keep them.
+        self.kept = file.macros.mentioned | rules.keep
+        #: Words in the result that are not renamed, and which new names must avoid.
+        self.reserved = set(self.kept)
+        #: The file's own types, and the fields of its structs.
+        self.typedefs: dict[str, str] = {}
+        self.fields: dict[str, str] = {}
+        self._visible: dict[str, list[Symbol]] = {}
+        self._open: list[tuple[Block, dict[str, Symbol]]] = [(self.root, {})]
+        #: Locals that may have no value yet, and for each open block those that it gave one.
+        self.unset: set[Symbol] = set()
+        self._given: list[list[Symbol]] = [[]]
+        self._serials = itertools.count()
+
+    @property
+    def at_file_scope(self) -> bool:
+        return len(self._open) == 1
+
+    @contextlib.contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        self._open.append((block, {}))
+        self._given.append([])
+        try:
+            yield
+        finally:
+            self.unset.update(self._given.pop())
+            for name in self._open.pop()[1]:
+                self._visible[name].pop()
+
+    def lookup(self, name: str) -> Symbol | None:
+        symbols = self._visible.get(name)
+        return symbols[-1] if symbols else None
+
+    def declare(self, name: str, ctype: str, place: str) -> Symbol:
+        if name in self.macros.roles:
+            raise NotUnderstood(f"{name} is both a macro and a variable")
+        block, declared = self._open[-1]
+        if symbol := declared.get(name):
+            if not self.at_file_scope:
+                raise Frozen
+            if symbol.type != ctype:  # under `#if`, so either may hold
+                symbol.type = "?v"
+            symbol.constant = False
+            return symbol
+        symbol = declared[name] = Symbol(name, ctype, place, next(self._serials))
+        self._visible.setdefault(name, []).append(symbol)
+        block.symbols.append(symbol)
+        symbol.position = len(block.symbols) if place == "parameter" else 0
+        symbol.pinned = name in self.kept
+        return symbol
+
+    def give_value(self, symbol: Symbol) -> None:
+        """A variable has a value from here to the end of the block."""
+        if symbol in self.unset:
+            self.unset.remove(symbol)
+            self._given[-1].append(symbol)
+
+    def use_name(self, name: str, *, declares: bool = False) -> None:
+        """A word that is printed as it is: a type, a tag, or something from a header."""
+        self.reserved.add(name)
+        self.statement.names.append((name, declares))
+
+    def use_unknown(self, name: str) -> None:
+        """A word that the file does not declare, and that may be a macro."""
+        if self.macros.foreign:
+            raise Frozen
+        self.use_name(name)
+
+    def access(self, place: Place, *, write: bool) -> None:
+        self.statement.accesses.append((place, write))
+        self.side_effects += write
+        symbol = place.symbol
+        if symbol is None or place.pointee:
+            self.reaches_out = True
+        elif symbol.place == "file":
+            self.reaches_out |= not (symbol.constant or symbol.pure)
+
+    def barrier(self) -> None:
+        """The statement does something that we cannot follow."""
+        self.statement.barrier = self.reaches_out = True
+        self.side_effects += 1
+
+    def wall(self) -> None:
+        """The statement may change what the names after it mean."""
+        self.statement.wall = self.statement.barrier = self.anchored = True
+
+    def surrender(self, symbol: Symbol) -> None:
+        """Code that we cannot see may take this variable's address, or change it."""
+        symbol.exposed = symbol.leaked = True
+
+    def pin_words(self, texts: list[str]) -> None:
+        """Tokens printed as they are: the variables that they may mean keep their names."""
+        for word in texts:
+            if is_word(word) and word not in vocabulary.KEYWORDS:
+                self.use_name(word)
+                if symbol := self.lookup(word):
+                    symbol.pinned = True
+
+    def macro_use(self, start: int) -> Node:
+        """A macro with its arguments as they are written, but for the names of variables."""
+        texts = self.file.tokens.texts[start : self.file.verbatim[start]]
+        if texts[0] not in self.macros.roles:
+            raise NotUnderstood("an attribute in an expression")
+        words = {text for text in texts if is_word(text)} - vocabulary.KEYWORDS
+        reach = set().union(*map(self.macros.reach, words))
+        self.barrier()
+        self.anchored = True
+        self.pin_words(self.macros.spelled_words(texts))
+        if "##" in reach:
+            pasted = [n for n, found in self._visible.items() if found and self.macros.may_paste(n)]
+            reach.update(pasted)
+            self.pin_words(pasted)
+        for word in words | set(filter(is_word, reach)) - vocabulary.KEYWORDS:
+            if symbol := self.lookup(word):
+                self.surrender(symbol)
+                if start in self.file.statements and _may_declare(reach | set(texts), self):
+                    symbol.type = "?v"  # from here on the name may mean another variable
+            elif word in self.macros.roles:
+                self.use_name(word)
+            else:
+                self.use_unknown(word)
+        parts: list[str | Node] = []
+        for gap, text in zip(gaps(texts), texts, strict=True):
+            parts += (gap, self.lookup(text) or (spread_table(text) if is_table(text) else text))
+        return sequence(*parts)
+
+
+def _may_declare(texts: set[str], scope: Scope) -> bool:
+    """Whether a macro's tokens hold anything that could be a type."""
+    return any(
+        text in vocabulary.SPECIFIERS
+        or (is_word(text) and text not in vocabulary.KEYWORDS and not scope.lookup(text))
+        for text in texts - scope.macros.roles.keys()
+    )

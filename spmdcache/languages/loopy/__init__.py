@@ -1,0 +1,1 @@
+"""loopy kernels: their key, canonical form and comparison."""

@@ -1,0 +1,121 @@
+"""Keys for UFL objects, whatever else the process has made before them."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from spmdcache.keys import fingerprint
+from spmdcache.languages.ufl.elements import describe_element, is_a
+
+_SLOT = "spmdcache.key"
+
+
+class _Summary:
+    """What is remembered of an object. It must not keep the object alive."""
+
+    __slots__ = ("_content", "_copies", "_metadata", "ages", "digest", "owner")
+
+    def __init__(
+        self, digest: str, ages: tuple[tuple[str, int], ...], metadata: list[dict[str, Any]]
+    ) -> None:
+        self.digest = digest
+        self.ages = ages
+        self.owner: Any = None
+        self._metadata = metadata
+        self._copies = [dict(options) for options in metadata]
+        values = (value for options in metadata for value in options.values())
+        plain = all(value is None or isinstance(value, (int, float, str)) for value in values)
+        self._content = None if plain else fingerprint(metadata)
+
+    def is_current(self) -> bool:
+        """An integral shares its metadata with the caller, who may have changed it since."""
+        if self._content is not None:
+            return self._content == fingerprint(self._metadata)
+        try:
+            return self._metadata == self._copies
+        except ValueError:  # a number has become an array
+            return False
+
+
+# By address. An entry is removed as its object dies, before the address can be used again.
+_remembered: dict[int, _Summary] = {}
+
+
+def describe(obj: Any) -> object:
+    """A digest of a form, expression, space, mesh, measure or element, else `NotImplemented`."""
+    summary = _summary(obj)
+    return NotImplemented if summary is None else summary.digest
+
+
+def joint_ranks(objects: Iterable[Any]) -> list[list[int]] | None:
+    """For each object, the ranks of its coefficients, constants and meshes among those of all.
+
+    `describe` numbers them within one object, so alone it cannot tell `(form, u)` from
+    `(form, w)`. `None` if fewer than two of the objects hold any.
+    """
+    aged = [known.ages if (known := _summary(obj)) else () for obj in objects]
+    if len(aged) - aged.count(()) < 2:
+        return None
+    ranks = {age: rank for rank, age in enumerate(sorted({age for ages in aged for age in ages}))}
+    return [[ranks[age] for age in ages] for ages in aged]
+
+
+def _summary(obj: Any) -> _Summary | None:
+    summary = _remembered.get(id(obj))
+    if summary is None and is_a(obj, "ufl.form", "Form"):
+        # A form takes no weak reference. Firedrake lets forms share one `_cache`.
+        summary = obj._cache.get(_SLOT)
+        if summary is not None and not _same_integrals(summary.owner, obj._integrals):
+            summary = None
+    if summary is None or not summary.is_current():
+        summary = _summarize(obj)
+        if summary is not None:
+            _remember(obj, summary)
+    return summary
+
+
+def _same_integrals(these: Any, those: Any) -> bool:
+    """Firedrake wraps the same integrands in new integrals at each assembly."""
+    return these is those or (len(these) == len(those) and all(map(_same_integral, these, those)))
+
+
+def _same_integral(a: Any, b: Any) -> bool:
+    return bool(
+        a.integrand() is b.integrand()
+        and a.ufl_domain() is b.ufl_domain()
+        and (a.metadata() is b.metadata() or not (a.metadata() or b.metadata()))
+        and (a.integral_type(), a.subdomain_id()) == (b.integral_type(), b.subdomain_id())
+        and a.extra_domain_integral_type_map() == b.extra_domain_integral_type_map()
+    )
+
+
+def _summarize(obj: Any) -> _Summary | None:
+    if is_a(obj, "dolfinx.mesh", "Mesh"):
+        obj = obj.ufl_domain()
+    data = describe_element(obj)
+    if data is not NotImplemented:
+        return _Summary(fingerprint(data), (), [])
+    if "ufl" not in sys.modules:  # Basix and FIAT work without it
+        return None
+    from spmdcache.languages.ufl.anatomy import is_symbolic
+    from spmdcache.languages.ufl.graph import Graph
+
+    if not is_symbolic(obj):
+        return None
+    graph = Graph([obj])
+    ((node, indices),) = graph.roots
+    order = "".join(f" {sorted(indices).index(count)}" for count in indices)
+    return _Summary(node.digest + order, graph.ages, graph.metadata)
+
+
+def _remember(obj: Any, summary: _Summary) -> None:
+    if is_a(obj, "ufl.form", "Form"):
+        summary.owner = obj._integrals
+        obj._cache[_SLOT] = summary
+    elif type(obj).__weakrefoffset__ and not is_a(obj, "ufl.equation", "Equation"):
+        address, forget = id(obj), _remembered.pop
+        summary.owner = weakref.ref(obj, lambda _: forget(address, None))
+        _remembered[address] = summary

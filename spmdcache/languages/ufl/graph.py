@@ -1,0 +1,200 @@
+"""A UFL object as a graph without counters, from which its key and its canonical form follow.
+
+Coefficients, constants, meshes and labels go by their rank in age, because form compilers order
+kernel arguments that way. Indices have no names at all: a node says which of its children's free
+indices are the same one. Commutative operands are in the order of their digests.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice, permutations
+from typing import Any, NamedTuple
+
+from ufl import Measure, classes
+
+from spmdcache.errors import UnkeyableError
+from spmdcache.languages.ufl.anatomy import Age, Anatomy, anatomy_of
+
+Numbers = tuple[int, ...]
+
+_BINDERS = (classes.IndexSum, classes.ComponentTensor)
+_WITH_METADATA = (classes.Integral, Measure)
+# Those of four indices. Beyond it, forms that name their indices differently may get two keys.
+_MAX_SYMMETRIES = 24
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """All the subexpressions that differ only in their indices' names and operands' order.
+
+    The indices that occur free in its children are numbered as slots, by first appearance.
+    """
+
+    digest: str
+    kind: type
+    sample: Any
+    """One of the objects that it stands for; `None` for a conjugation that the graph added."""
+    free: Numbers
+    bound: Numbers = ()
+    children: Sequence[tuple[Node, Numbers]] = ()
+    """Each child, with the slots of its free indices."""
+    rank: int | None = None
+    extents: Numbers = ()
+    """Of a zero's free indices."""
+    symmetries: Sequence[Numbers] = ()
+    """The permutations of its free indices that leave it as it is, if there are several."""
+
+
+class Term(NamedTuple):
+    """A node, with the counts of its free indices in one place where it is used."""
+
+    node: Node
+    indices: Numbers
+
+    def spellings(self) -> list[Numbers]:
+        return [_pick(self.indices, turn) for turn in self.node.symmetries] or [self.indices]
+
+
+class Graph:
+    """The graph of several objects in one numbering; `roots` has a term for each."""
+
+    def __init__(self, objects: Sequence[Any]) -> None:
+        found = _children_first(objects)
+        ages = {anatomy.age for _, anatomy in found if anatomy.age}
+        ranks = _rank_by_age(ages)
+        self.nodes: dict[str, Node] = {}
+        self.metadata = [obj.metadata() for obj, _ in found if isinstance(obj, _WITH_METADATA)]
+        terms: dict[int, Term] = {}
+        for obj, (label, children, age) in found:
+            try:
+                operands = [terms[id(child)] for child in children]
+            except KeyError:
+                raise UnkeyableError(
+                    f"a UFL {type(obj).__name__} in it contains itself, as after abs(abs(x))"
+                ) from None
+            terms[id(obj)] = self._term(obj, label, operands, ranks[age] if age else None)
+        roots = [terms[id(obj)] for obj in objects]
+        self.roots = [Term(root.node, min(root.spellings())) for root in roots]
+        ages.update(("index", count) for root in self.roots for count in root.indices)
+        self.ages = tuple(sorted(ages))
+
+    def _term(self, obj: Any, label: str, operands: list[Term], rank: int | None) -> Term:
+        kind = type(obj)
+        if kind is classes.MultiIndex:
+            counts = [index.count() for index in obj.indices() if isinstance(index, classes.Index)]
+            return self._leaf(obj, label, tuple(dict.fromkeys(counts)), ())
+        if kind is classes.Zero:
+            pairs = sorted(zip(obj.ufl_index_dimensions, obj.ufl_free_indices, strict=True))
+            return self._leaf(obj, label, tuple(i for _, i in pairs), (n for n, _ in pairs))
+        orders = [operands]
+        if kind is classes.Sum or kind is classes.Product:
+            operands.sort(key=_order)
+            if operands[0].node is operands[1].node:
+                orders.append(operands[::-1])
+        elif kind is classes.Inner and _order(operands[0]) > _order(operands[1]):
+            # UFL itself writes inner(a, b) as conj(inner(b, a)) when b's repr sorts first.
+            return self._conjugate(self._branch(kind, obj, label, [operands[::-1]], rank))
+        elif kind is classes.Conj:
+            return self._conjugate(operands[0])
+        elif kind in (classes.Abs, classes.Real) and operands[0].node.kind is classes.Conj:
+            orders = [[self._conjugate(operands[0])]]
+        return self._branch(kind, obj, label, orders, rank)
+
+    def _conjugate(self, term: Term) -> Term:
+        if term.node.kind is classes.Conj:
+            return Term(term.node.children[0][0], term.indices)
+        return self._branch(classes.Conj, None, "conjugate", [[term]], None)
+
+    def _leaf(self, obj: Any, label: str, indices: Numbers, extents: Iterable[int]) -> Term:
+        sizes = tuple(map(int, extents))
+        digest = _digest(f"{sizes};{label}")
+        if digest not in self.nodes:
+            free = tuple(range(len(indices)))
+            node = self.nodes[digest] = Node(digest, type(obj), obj, free, extents=sizes)
+            if sizes:  # a zero is the same whichever of its indices of one extent is which
+                turns = islice(permutations(free), _MAX_SYMMETRIES)
+                node.symmetries = [turn for turn in turns if _pick(sizes, turn) == sizes]
+        return Term(self.nodes[digest], indices)
+
+    def _branch(
+        self, kind: type, obj: Any, label: str, orders: list[list[Term]], rank: int | None
+    ) -> Term:
+        children, namings = _link(orders)
+        shape = [f"{node.digest}{slots}" if slots else node.digest for node, slots in children]
+        digest = _digest(f"{rank} {' '.join(shape)};{label}")
+        node = self.nodes.get(digest)
+        if node is None:
+            bound = children[1][1] if kind in _BINDERS else ()
+            free = namings[0] and tuple([n for n in range(len(namings[0])) if n not in bound])
+            node = self.nodes[digest] = Node(digest, kind, obj, free, bound, children, rank)
+            if len(namings) > 1:
+                ways = dict.fromkeys(_pick(naming, free) for naming in namings)
+                node.symmetries = [tuple(map(_pick(namings[0], free).index, way)) for way in ways]
+        return Term(node, node.free and _pick(namings[0], node.free))
+
+
+def _link(orders: list[list[Term]]) -> tuple[list[tuple[Node, Numbers]], list[Numbers]]:
+    """The least pattern of slots that the operands allow, and the slots' counts in each way to it.
+
+    `orders` are the equivalent orders of the operands. With symmetric operands, such as
+    `w[i] * w[j]`, only their use further up can say which index is the first.
+    """
+    if not any(term.indices for term in orders[0]):
+        return list(orders[0]), [()]
+    children: list[tuple[Node, Numbers]] = []
+    ways: list[tuple[int, Numbers]] = [(order, ()) for order in range(len(orders))]
+    for position, (node, indices) in enumerate(orders[0]):
+        least: Numbers = ()
+        if indices:
+            options: dict[Numbers, dict[tuple[int, Numbers], None]] = {}
+            for order, named in ways:
+                for counts in orders[order][position].spellings():
+                    naming = tuple(dict.fromkeys(named + counts))
+                    options.setdefault(tuple(map(naming.index, counts)), {})[order, naming] = None
+            least = min(options)
+            ways = list(options[least])[:_MAX_SYMMETRIES]
+        children.append((node, least))
+    return children, [naming for _, naming in ways]
+
+
+def _pick(values: Numbers, places: Numbers) -> Numbers:
+    return tuple([values[place] for place in places])
+
+
+def _rank_by_age(ages: Iterable[Age]) -> dict[Age, int]:
+    """Number the ages of each counter from 0, oldest first."""
+    seen: Counter[str] = Counter()
+    ranks = {}
+    for age in sorted(set(ages)):
+        ranks[age] = seen[age[0]]
+        seen[age[0]] += 1
+    return ranks
+
+
+def _order(term: Term) -> tuple[str, Numbers]:
+    return term.node.digest, term.indices
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+def _children_first(roots: Sequence[Any]) -> list[tuple[Any, Anatomy]]:
+    """Each object once. By address, since `==` on UFL objects walks them or builds equations."""
+    found = []
+    seen: set[int] = set()
+    stack: list[tuple[Any, Anatomy | None]] = [(root, None) for root in roots]
+    while stack:
+        obj, anatomy = stack.pop()
+        if anatomy is not None:
+            found.append((obj, anatomy))
+        elif id(obj) not in seen:
+            seen.add(id(obj))
+            anatomy = anatomy_of(obj)
+            stack.append((obj, anatomy))
+            stack += [(child, None) for child in anatomy.children if id(child) not in seen]
+    return found

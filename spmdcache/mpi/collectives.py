@@ -1,0 +1,232 @@
+"""The ranks of one communicator: agreeing, and giving all of them one outcome."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import math
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from spmdcache.errors import CollectiveTimeoutError, GenerationError, KeyMismatchError
+from spmdcache.mpi.channel import Channel
+from spmdcache.mpi.pickling import Failure, PickledResult, attempt, dumps, loads, pack
+from spmdcache.ranks import named
+from spmdcache.settings import LEAST_STRICT_FIRST, Settings
+
+T = TypeVar("T")
+
+Factions = list[list[int]]
+
+_CLAIM_BYTES = 40
+_NOTHING_FOLLOWS = -1
+_VOTE_AGAIN = b"v".ljust(_CLAIM_BYTES)
+
+
+class _Step(bytes, enum.Enum):
+    ARRIVE = b"a"
+    REPORT = b"r"
+
+
+def _ballot(step: _Step, claim: bytes, failed: bool = False) -> bytes:
+    return (step + (b"!" if failed else b" " + claim)).ljust(_CLAIM_BYTES)
+
+
+class Collectives:
+    """Every method that takes `what` is collective, and ends the same way on every rank."""
+
+    def __init__(self, comm: Any, description: str) -> None:
+        self.rank: int = comm.Get_rank()
+        self.size: int = comm.Get_size()
+        self.description = description
+        self.channel = Channel(comm, description) if self.size > 1 else None
+        self._children: list[Any] = []
+
+    def open(
+        self, comm: Any, read: Callable[[], Settings], seconds: float | None, what: object
+    ) -> Settings:
+        """Connect the ranks and agree on settings: the strictest of some, rank 0's otherwise.
+
+        Until then a rank waits for `seconds`, or else for as long as its own settings say.
+        """
+        own, error = attempt(read)
+        if self.channel is not None:
+            self.channel.timeout = (own or Settings()).timeout if seconds is None else seconds
+            self.channel.connect(comm, what)
+        self.arrive(b"open", what, error)
+        assert own is not None
+        if self.channel is None:
+            return own
+        mine = [LEAST_STRICT_FIRST.index(own.strict), own.frozen, -(own.timeout or math.inf)]
+        strict, frozen, timeout = self.channel.maximum(mine, what, patient=False)
+        roots: Settings = self.from_root(lambda: pack(own, what), what).value
+        return roots._replace(
+            strict=LEAST_STRICT_FIRST[int(strict)],
+            frozen=bool(frozen),
+            timeout=0.0 if math.isinf(timeout) else -timeout,
+        )
+
+    def close(self) -> None:
+        for child in self._children:
+            child.Free()
+        if self.channel is not None:
+            self.channel.close()
+
+    def arrive(self, claim: bytes, what: object, error: BaseException | None = None) -> Factions:
+        """Meet the other ranks, by the deadline. Returns the factions, if claims differ.
+
+        If any rank brings an `error`, all ranks raise the first such.
+        """
+        return self._poll(_Step.ARRIVE, claim, error, what, patient=False)
+
+    def agree_at_once(self, claim: bytes, what: object) -> bool:
+        """`arrive`, for a rank that expects agreement. If there is none, it must call `arrive`.
+
+        It asks the other ranks, which may be in either method, to vote again.
+        """
+        channel = self.channel
+        if channel is None:
+            return True
+        channel.check(what)
+        if channel.unanimous(_ballot(_Step.ARRIVE, claim), what, veto=False, patient=False):
+            return True
+        channel.claims(_VOTE_AGAIN, what)
+        return False
+
+    def confirm(self, what: object) -> None:
+        """Make sure, before waiting without a deadline, that no rank has already given up.
+
+        A late rank can complete a step that the others have abandoned, but not a second one.
+        """
+        if self.channel is not None:
+            self.channel.barrier(what)
+
+    def report(
+        self, claim: bytes, what: object, error: BaseException | None, *, together: bool = False
+    ) -> Factions:
+        """As `arrive`, after work that may take any time.
+
+        If the work was done `together`, a rank that failed may have left the others stuck in
+        a collective of the work's own, so that rank waits only until the deadline.
+        """
+        try:
+            return self._poll(_Step.REPORT, claim, error, what, patient=not (together and error))
+        except CollectiveTimeoutError as timeout:
+            if together and timeout is not error:
+                timeout.__cause__ = error
+            raise
+
+    def differ(self, claim: bytes, what: object) -> bool:
+        """Whether any two ranks' claims differ, without the cost of learning whose."""
+        ballot = claim.ljust(_CLAIM_BYTES)
+        channel = self.channel
+        return channel is not None and not channel.unanimous(ballot, what, veto=False, patient=True)
+
+    def everywhere(self, work: Callable[[], T], what: object) -> T:
+        """Run `work` on each rank. An exception on any is raised on all."""
+        result, error = attempt(work)
+        self.report(b"", what, error)
+        return result  # type: ignore[return-value]
+
+    def from_root(self, work: Callable[[], PickledResult], what: object) -> PickledResult:
+        return self.from_rank(0, work, what)
+
+    def from_rank(
+        self, source: int, work: Callable[[], PickledResult], what: object
+    ) -> PickledResult:
+        """Run `work` on rank `source`, and give its parcel or its exception to all."""
+        if self.channel is None:
+            return work()
+        self.channel.check(what)
+        parcel, error = attempt(work) if self.rank == source else (None, None)
+        payload, tag = (parcel.payload, parcel.tag) if parcel else (b"", _NOTHING_FOLLOWS)
+        payload, tag = self.channel.broadcast(source, payload, tag, what)
+        if self.rank != source and tag != _NOTHING_FOLLOWS:
+            parcel, error = attempt(lambda: PickledResult(loads(payload, what), payload, tag))
+        self.report(b"", what, error)
+        assert parcel is not None
+        return parcel
+
+    def from_each(self, factions: Factions, work: Callable[[], T], what: object) -> list[T]:
+        """What `work` gives on the first rank of each faction, on all ranks."""
+        sources = (ranks[0] for ranks in factions)
+        return [self.from_rank(rank, lambda: pack(work(), what), what).value for rank in sources]
+
+    def to_root(self, factions: Factions, work: Callable[[], object], what: object) -> list[Any]:
+        """As `from_each`, but as pickles, and to rank 0 alone."""
+        sources = [ranks[0] for ranks in factions]
+        own = self.everywhere(lambda: dumps(work(), what) if self.rank in sources else b"", what)
+        if self.channel is None:
+            return [own]
+        return [self.channel.deliver(source, own, what) for source in sources]
+
+    def maximum(self, numbers: Sequence[float], what: object) -> list[float]:
+        if self.channel is None:
+            return list(numbers)
+        return self.channel.maximum(numbers, what, patient=True)
+
+    def tickets(self, count: int, what: object) -> contextlib.AbstractContextManager[Iterator[int]]:
+        """Each number below `count` goes to one rank, the next to whichever is free."""
+        if self.channel is None:
+            return contextlib.nullcontext(iter(range(count)))
+        return self.channel.tickets(count, what)
+
+    def split(self, factions: Factions) -> Any:
+        """A communicator of this rank's faction, which is freed with the group."""
+        assert self.channel is not None
+        colour = next(index for index, ranks in enumerate(factions) if self.rank in ranks)
+        self._children.append(self.channel.comm.Split(colour, self.rank))
+        return self._children[-1]
+
+    def _poll(
+        self, step: _Step, claim: bytes, error: BaseException | None, what: object, *, patient: bool
+    ) -> Factions:
+        if self.channel is None:
+            if error is not None:
+                raise error
+            return []
+        self.channel.check(what)
+        failed = error is not None
+        ballot = _ballot(step, claim, failed)
+        while not self.channel.unanimous(ballot, what, veto=failed, patient=patient):
+            ballots = self.channel.claims(ballot, what)
+            if _VOTE_AGAIN in ballots:
+                continue
+            reporting = [rank for rank, cast in enumerate(ballots) if cast[:1] == _Step.REPORT]
+            if step is _Step.ARRIVE or len(reporting) == self.size:
+                return self._count(ballots, reporting if step is _Step.ARRIVE else [], error, what)
+            # The others are still inside a generate="all" generator, at a call of their own.
+            # They get an error there, and come here next.
+            with contextlib.suppress(BaseException):
+                self._count(ballots, reporting, error, what)
+        return []
+
+    def _count(
+        self, ballots: list[bytes], gone: list[int], error: BaseException | None, what: object
+    ) -> Factions:
+        if failed := [rank for rank, ballot in enumerate(ballots) if ballot[1:2] == b"!"]:
+            self._raise_from(failed, error, what)
+        if gone:
+            raise KeyMismatchError(f"{what}: {named(gone)} left the generator without this call")
+        factions: dict[bytes, list[int]] = {}
+        for rank, ballot in enumerate(ballots):
+            factions.setdefault(ballot, []).append(rank)
+        return list(factions.values())
+
+    def _raise_from(self, failed: list[int], error: BaseException | None, what: object) -> NoReturn:
+        assert self.channel is not None
+        source = failed[0]
+        own = pickle.dumps(Failure.of(error)) if error is not None and self.rank == source else b""
+        failure: Failure = pickle.loads(self.channel.broadcast(source, own, 0, what)[0])
+        copy = failure.rebuild()
+        origin = f"raised on {named(failed)} of {self.description}"
+        if not self.channel.unanimous(b"e", what, veto=copy is None, patient=True):
+            raise GenerationError(
+                f"{what}: {failure.summary} was {origin}, and does not pickle\n{failure.trace}"
+            ) from error
+        raised = error if self.rank == source else copy
+        assert raised is not None
+        trace = f"; rank {source}'s traceback:\n{failure.trace}" if failure.trace else ""
+        raised.add_note(f"  {origin}{trace if self.rank != source else ''}")
+        raise raised

@@ -1,0 +1,117 @@
+"""Finding the MPI communicator that a user means, and keeping state on it.
+
+Communicators do not hash and their handles are reused, so state lives in an MPI attribute.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, TypeVar
+
+from spmdcache.errors import SPMDError
+from spmdcache.mpi import runtime
+
+_MOST_HOPS = 8
+
+
+def attribute_of(source: Any, default: object = None) -> Any:
+    """`source.comm`. Reading it from a PETSc object that was destroyed would crash."""
+    if type(source).__module__ == "petsc4py.PETSc" and getattr(source, "handle", None) == 0:
+        return runtime.library().COMM_NULL
+    return getattr(source, "comm", default)
+
+
+def unwrap(source: Any) -> Any:
+    """The mpi4py or PETSc communicator of `source`, through any `.comm`; None is the world."""
+    mpi = runtime.library()
+    found = source
+    for _ in range(_MOST_HOPS):
+        if found is None:
+            return mpi.COMM_WORLD
+        if isinstance(found, mpi.Comm) or hasattr(found, "tompi4py"):
+            return found
+        found = attribute_of(found, found)
+    raise SPMDError(
+        f"a {type(source).__name__} is not a communicator: pass an mpi4py or PETSc "
+        "communicator, or an object with one as its .comm"
+    )
+
+
+def usable(source: Any, what: object) -> Any:
+    """`source` as a live mpi4py intra-communicator."""
+    mpi = runtime.running()
+    comm = unwrap(source)
+    if comm and not isinstance(comm, mpi.Comm):
+        comm = comm.tompi4py()
+    if not comm:
+        raise SPMDError(
+            f"{what}: the communicator is null or has been freed. Ranks outside a split "
+            "(MPI.UNDEFINED) must not make the call"
+        )
+    if comm.Is_inter():
+        raise SPMDError(
+            f"{what}: an inter-communicator has no single rank 0. Pass one side's "
+            "communicator, or comm.Merge()"
+        )
+    return comm
+
+
+def describe(comm: Any) -> str:
+    size = comm.Get_size()
+    return f"{comm.Get_name() or 'an unnamed communicator'} ({size} rank{'s' * (size != 1)})"
+
+
+def alone() -> Any:
+    return runtime.running().COMM_SELF
+
+
+class _State(Protocol):
+    def close(self, *, finalizing: bool) -> None: ...
+
+
+S = TypeVar("S", bound=_State)
+
+
+class Attribute(Generic[S]):
+    """One state per communicator, made at first use and closed when it is freed."""
+
+    def __init__(self, make: Callable[[Any], S]) -> None:
+        self._make = make
+        self._keyval: int | None = None
+        self._holders: dict[S, Any] = {}
+        self._lock = threading.RLock()
+
+    def of(self, comm: Any) -> S:
+        state: S | None = None if self._keyval is None else comm.Get_attr(self._keyval)
+        return state or self._attach(comm)
+
+    def states(self) -> list[S]:
+        return list(self._holders)
+
+    def discard_all(self) -> None:
+        while self._holders:  # closing one state may free other communicators
+            next(iter(self._holders.values())).Delete_attr(self._keyval)
+
+    def _attach(self, comm: Any) -> S:
+        mpi = runtime.library()
+        with self._lock:
+            if self._keyval is None:
+                self._keyval = mpi.Comm.Create_keyval(delete_fn=self._freed)
+                # MPI_Finalize deletes COMM_SELF's attributes first, while MPI still works.
+                mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=self._finalizing), True)
+            state: S | None = comm.Get_attr(self._keyval)
+            if state is None:
+                state = self._make(comm)
+                comm.Set_attr(self._keyval, state)
+                self._holders[state] = mpi.Comm(comm)
+            return state
+
+    def _freed(self, comm: Any, keyval: int, state: S) -> None:
+        if self._holders.pop(state, None) is not None:
+            state.close(finalizing=False)
+
+    def _finalizing(self, comm: Any, keyval: int, value: object) -> None:
+        runtime.abort_if_doomed()
+        while self._holders:
+            self._holders.popitem()[0].close(finalizing=True)

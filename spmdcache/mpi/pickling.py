@@ -1,0 +1,87 @@
+"""Results and exceptions as bytes. Pickling comes before sending, so it can fail safely."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from spmdcache.errors import GenerationError, SPMDError
+
+T = TypeVar("T")
+Bytes = bytes | bytearray | memoryview
+
+_PROTOCOL = 5
+
+
+class PickledResult(NamedTuple):
+    """A value, the pickle that it came out of, and a number that travels with them."""
+
+    value: Any
+    payload: Bytes
+    tag: int = 0
+
+
+def attempt(work: Callable[[], T]) -> tuple[T, None] | tuple[None, BaseException]:
+    """The result of `work` or its exception, whatever the kind: other ranks must hear of it."""
+    try:
+        return work(), None
+    except BaseException as error:
+        return None, error
+
+
+def dumps(value: object, what: object) -> bytes:
+    try:
+        return pickle.dumps(value, _PROTOCOL)
+    except Exception as error:
+        raise GenerationError(
+            f"{what}: the result does not pickle, so it cannot be shared ({_one_line(error)})\n"
+            "  return source or plain data, and build other objects from it after the call"
+        ) from error
+
+
+def loads(payload: Bytes, what: object) -> Any:
+    try:
+        return pickle.loads(payload)
+    except Exception as error:
+        raise GenerationError(
+            f"{what}: the result cannot be unpickled ({_one_line(error)})\n"
+            "  its classes must import, and rebuild their instances, on every rank"
+        ) from error
+
+
+def pack(value: object, what: object) -> PickledResult:
+    payload = dumps(value, what)
+    return PickledResult(loads(payload, what), payload)
+
+
+class Failure(NamedTuple):
+    """An exception on its way to the other ranks."""
+
+    summary: str
+    trace: str
+    kind: str
+    pickled: bytes
+
+    @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        pickled = b""
+        with contextlib.suppress(Exception):
+            pickled = pickle.dumps(error, _PROTOCOL)
+        # Our own errors say it all, unless they stand for one in the user's code.
+        told = isinstance(error, SPMDError) and error.__cause__ is None
+        trace = "" if told else "".join(traceback.format_exception(error)).rstrip()
+        return cls(_one_line(error), trace, type(error).__qualname__, pickled)
+
+    def rebuild(self) -> BaseException | None:
+        """The exception, or None if it does not come back as the same type."""
+        error, _ = attempt(lambda: pickle.loads(self.pickled))
+        same = isinstance(error, BaseException) and type(error).__qualname__ == self.kind
+        return error if same else None
+
+
+def _one_line(error: BaseException) -> str:
+    text, _ = attempt(lambda: str(error))
+    return f"{type(error).__name__}: {text}".partition("\n")[0]

@@ -1,0 +1,76 @@
+"""A compiler command, and what its flags say about the files and the CPU it depends on."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import platform
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+INCLUDE_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
+
+_FOR_THIS_CPU = re.compile(r"(-m(arch|cpu|tune)|-tp)=(native|host).*|-xhost|-fast", re.IGNORECASE)
+_CPU_INFO = "/proc/cpuinfo"
+_CPU_FIELDS = {
+    *("vendor_id", "cpu family", "model", "model name", "flags"),  # x86
+    *("CPU implementer", "CPU architecture", "CPU part", "Features"),  # Arm
+    *("cpu", "isa", "uarch"),  # POWER, RISC-V
+}
+
+
+class CompileCommand(NamedTuple):
+    """The command is `compiler flags SOURCE link_flags`, with nothing added.
+
+    An empty `compiler` is rank 0's `$CC`, else `cc`. With a `linker`, the compiler makes
+    an object file and the linker is given `link_flags`.
+    """
+
+    compiler: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+    suffix: str = ".c"
+    linker: tuple[str, ...] = ()
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return (*self.compiler[1:], *self.flags, *self.link_flags)
+
+    def values(self, *options: str) -> list[str]:
+        """What these options are given, whether written `-Ix` or `-I x`."""
+        return [value for option, value in _split(self.words, options) if option]
+
+    def with_include_dirs(self, change: Callable[[str], str]) -> CompileCommand:
+        def rewrite(words: Iterable[str]) -> tuple[str, ...]:
+            pairs = _split(words, INCLUDE_OPTIONS)
+            return tuple(option + change(value) if option else value for option, value in pairs)
+
+        return self._replace(flags=rewrite(self.flags), link_flags=rewrite(self.link_flags))
+
+    def target(self) -> str:
+        """The processors that the result runs on: this one's kind if the flags tune for it."""
+        words = " ".join((*self.compiler, *self.flags, *self.link_flags)).split()
+        return this_cpu() if any(map(_FOR_THIS_CPU.fullmatch, words)) else platform.machine()
+
+
+def _split(words: Iterable[str], options: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """`(option, value)` for these options, and `("", word)` for every other word."""
+    rest = iter(words)
+    for word in rest:
+        option = next(filter(word.startswith, options), "")
+        yield option, next(rest, "") if option and word == option else word[len(option) :]
+
+
+@functools.cache
+def this_cpu() -> str:
+    """The model and the instruction sets: a hypervisor can hide some of a model's."""
+    try:
+        with open(_CPU_INFO, errors="replace") as file:
+            first = [line.partition(":") for line in itertools.takewhile(str.strip, file)]
+    except OSError:
+        first = []
+    facts = {name.strip(): value.strip() for name, _, value in first}
+    known = [facts[name] for name in sorted(_CPU_FIELDS & facts.keys(), reverse=True)]
+    # Where the system does not say, only the same host is known to have the same CPU.
+    return " ".join((platform.machine(), *(known or [platform.node()])))

@@ -1,0 +1,179 @@
+"""Writes a run's journal: each rank's cached calls and recorded values, in order.
+
+A rank writes `rank-<rank>.<n>.jsonl`, one JSON object a line, and keeps texts and arrays in
+the `.data` file beside it; `n` counts the runs that used the folder. Both are appended to
+without buffering, data first, so whatever a killed job leaves is a true prefix. The format
+is described in docs/journal.md, and read by `spmdcache.tools.compare.divergence`.
+"""
+
+from __future__ import annotations
+
+import atexit
+import itertools
+import json
+import logging
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from spmdcache import formats, settings
+
+if TYPE_CHECKING:
+    from spmdcache.keys import Part
+
+
+_log = logging.getLogger("spmdcache")
+_opening = threading.Lock()
+_journals: dict[Path, Journal] = {}
+# What the ranks agreed on, which this rank's own variable may not name.
+_agreed_folder: Path | None = None
+
+
+class Journal:
+    """One rank's journal. A fault in writing it costs one warning, never the job."""
+
+    def __init__(self, folder: Path, rank: int, size: int) -> None:
+        self._folder = folder
+        self._lock = threading.RLock()
+        self._files: tuple[BinaryIO, BinaryIO] | None = None
+        self._results: dict[str, dict[str, Any]] = {}
+        try:
+            self._files = _create(folder, rank)
+        except OSError as error:
+            self._give_up(error)
+        header = {"format": formats.JOURNAL, "rank": rank, "size": size, "started": time.time()}
+        self._write(lambda: {"type": "start", **header, "environment": _environment()})
+        atexit.register(self._write, lambda: {"type": "end", "environment": _environment()})
+
+    def call(
+        self,
+        *,
+        function: str,
+        arguments: str,
+        site: str,
+        key: str,
+        parts: Mapping[str, Part],
+        outcome: str,
+        nested: bool,
+        value: object,
+        raw: object,
+        comparable: Callable[[object], object],
+    ) -> None:
+        """Note a cached call that returned."""
+        if nested:  # happens only where and when the outer call misses: not a step of the job
+            return
+
+        def entry() -> dict[str, Any]:
+            line = {"type": "call", "function": function, "arguments": arguments, "site": site}
+            first = {} if key in self._results else {"parts": dict(parts)}
+            if first or outcome != "hit":
+                self._results[key] = self._result(comparable(value))
+            return {**line, "key": key, "outcome": outcome, **self._results[key], **first}
+
+        self._write(entry)
+
+    def value(self, label: str, value: object, site: str) -> None:
+        """Note a number or an array. Anything else is a `TypeError`."""
+        fields, data = _encode(label, value)
+        line = {"type": "value", "label": label, "site": site, **fields}
+        self._write(lambda: line if data is None else {**line, "data": self._keep(data)})
+
+    def _result(self, value: object) -> dict[str, Any]:
+        from spmdcache.keys import content_digest
+        from spmdcache.report.render import as_text
+
+        text = as_text(value)[0].encode(errors="backslashreplace")
+        return {"code": content_digest(value), "data": self._keep(text)}
+
+    def _keep(self, data: bytes) -> tuple[int, int]:
+        assert self._files is not None
+        file = self._files[1]
+        offset = file.tell()
+        file.write(data)
+        file.flush()
+        return offset, len(data)
+
+    def _write(self, entry: Callable[[], Mapping[str, object]]) -> None:
+        with self._lock:
+            if self._files is None:
+                return
+            try:
+                self._files[0].write(json.dumps(entry()).encode() + b"\n")
+                self._files[0].flush()
+            except Exception as error:
+                self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        # Going on after a gap would shift every later step; a cut-off journal still reads.
+        self._files = None
+        _log.warning("the journal in %s stops here: %r", self._folder, error)
+
+
+def open_journal(folder: Path, rank: int, size: int) -> Journal:
+    """The journal of this process, which is `rank` of `size` in the world."""
+    global _agreed_folder
+    if "journal" not in settings.overrides:  # an override may end with its block
+        _agreed_folder = folder
+    with _opening:
+        if folder not in _journals:
+            _journals[folder] = Journal(folder, rank, size)
+        return _journals[folder]
+
+
+def record(label: str, value: object) -> None:
+    """Put this rank's number or array in the run's journal, if there is one.
+
+    It does not communicate, so ranks may record different things. Inside a generator it
+    does nothing.
+    """
+    folder = settings.overrides.get("journal") or _agreed_folder or settings.current().journal
+    if folder is None:
+        return
+    from spmdcache.engine import scope
+    from spmdcache.mpi import world
+
+    if scope.current() is not None:  # a warm run would not be in this generator
+        return
+    journal = _journals.get(folder) or open_journal(folder, *world())
+    caller = sys._getframe(1)
+    journal.value(str(label), value, f"{caller.f_code.co_filename}:{caller.f_lineno}")
+
+
+def _create(folder: Path, rank: int) -> tuple[BinaryIO, BinaryIO]:
+    """Files that no earlier or concurrent run has."""
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = (folder / f"rank-{rank}.{run}.jsonl" for run in itertools.count(1))
+    while True:
+        path = next(paths)
+        try:
+            return path.open("xb"), path.with_suffix(".data").open("wb")
+        except FileExistsError:
+            continue
+
+
+def _environment() -> dict[str, str]:
+    from spmdcache.report.environment import describe
+
+    return describe()
+
+
+def _encode(label: str, value: object) -> tuple[dict[str, object], bytes | None]:
+    kind: Any
+    for kind in (int, float, complex):
+        if isinstance(value, kind):
+            return {"number": repr(kind(value))}, None
+    import numpy
+
+    try:
+        array = numpy.asarray(value)
+    except ValueError:  # ragged
+        array = numpy.asarray(None)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(
+            f"record({label!r}, ...) takes a number or a rectangular array of numbers, "
+            f"not this {type(value).__name__}: record its parts one by one"
+        )
+    return {"dtype": array.dtype.str, "shape": array.shape}, array.tobytes()

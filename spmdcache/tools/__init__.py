@@ -1,0 +1,1 @@
+"""What a person runs: `check`, `blame`, `diff`, `compare` and `doctor`."""

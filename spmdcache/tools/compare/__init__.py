@@ -1,0 +1,1 @@
+"""`spmdcache compare`: find where the journals of two runs first differ."""

@@ -1,0 +1,1 @@
+"""`spmdcache diff`: find the mismatches in files and dumps, and show them."""

@@ -1,0 +1,33 @@
+"""The main program of a trial's process. `spmdcache.tools.trials.runner` starts it."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from pathlib import Path
+
+from spmdcache.host.discovery import install_on_import
+from spmdcache.tools.script import run_module, run_script
+from spmdcache.tools.trials import heap, identity
+from spmdcache.tools.trials.recorder import Recorder
+from spmdcache.tools.trials.runner import Call
+
+
+def main(folder: str, search_path: list[str]) -> None:
+    program, trial = pickle.loads(Path(folder, "request").read_bytes())
+    recorder = Recorder(Path(folder, "events"))
+    recorder.install()
+    install_on_import()
+    identity.seed_hashes()
+    if trial.orders is not None:
+        from spmdcache.tools.blame.orders import impose
+
+        impose(trial.orders, recorder.emit)
+    heap.scatter(trial.seed)
+    sys.path[:] = search_path
+    if isinstance(program, Call):
+        from spmdcache.tools.trials.shipping import perform
+
+        perform(program, recorder)
+    else:
+        sys.exit((run_module if program.is_module else run_script)(program.path, program.arguments))
