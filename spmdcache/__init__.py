@@ -73,6 +73,7 @@ if not TYPE_CHECKING:  # a visible __getattr__ would make type checkers accept a
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        importlib.import_module(f"{__name__}.languages")  # registers the keys of UFL and loopy
         value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
         globals()[name] = value
         return value

@@ -22,6 +22,7 @@ from spmdcache.keys.definitions import (
 )
 from spmdcache.keys.origin import is_installed
 from spmdcache.keys.parts import Part, combine, hexdigest
+from spmdcache.keys.relations import Related
 from spmdcache.keys.tracking import CaptureEncoder, State, Tracked, place_among, track
 from spmdcache.keys.values import is_ambient, is_definition
 
@@ -42,7 +43,7 @@ class CodeFingerprint(NamedTuple):
     packages: frozenset[str]
     files: tuple[str, ...]
     bindings: tuple[Binding, ...]
-    related: list[object]
+    related: list[Related]
     changeable: list[Snapshot]
 
 
@@ -149,7 +150,7 @@ class _Walk:
             entries = sorted(set(entries))
             shown = ", ".join(dict.fromkeys(shown for _, shown in entries[:3]))
             parts[name] = Part(hexdigest(ascii([entry for entry, _ in entries]).encode()), shown)
-        if relations := self._found.relations():
+        if relations := self._found.relations():  # the part's name is digested: it must stay
             parts["captured UFL objects"] = Part(hexdigest(relations), "")
         return CodeFingerprint(
             combine(parts),

@@ -9,6 +9,8 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from spmdcache.keys.extensions import extensions_for
+
 
 class Part(NamedTuple):
     """One input of a key. `shown` is for people and is not digested."""
@@ -58,6 +60,9 @@ class _Brief(reprlib.Repr):
         cls = type(x)
         if x is None or cls in (bool, float, complex, range) or cls.__module__ in self._TRUSTED:
             return super().repr_instance(x, level)
+        for extension in extensions_for(cls):
+            if extension.describe and (text := extension.describe(x)) is not NotImplemented:
+                return text
         if isinstance(x, enum.Enum):
             return f"{cls.__name__}.{x.name}"
         if cls.__module__ == "numpy" and hasattr(x, "shape"):
@@ -70,9 +75,6 @@ class _Brief(reprlib.Repr):
             if len(names) <= self.maxlist:
                 fields = (f"{name}={self.repr1(getattr(x, name), level - 1)}" for name in names)
                 return f"{cls.__name__}({', '.join(fields)})"
-        if cls.__module__ == "ufl.form" and hasattr(x, "integrals"):
-            kinds = dict.fromkeys(integral.integral_type() for integral in x.integrals())
-            return f"<Form over {', '.join(kinds)}>"
         return f"<{cls.__name__}>"
 
 

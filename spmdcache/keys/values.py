@@ -8,7 +8,6 @@ from __future__ import annotations
 import copyreg
 import enum
 import functools
-import importlib
 import itertools
 import logging
 import os
@@ -20,14 +19,10 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from spmdcache.errors import UnkeyableError
-from spmdcache.keys.relations import Unordered, relations
+from spmdcache.keys.extensions import Extension, extensions_for
+from spmdcache.keys.relations import Related, Unordered, relations
 
 MAX_DEPTH = 100_000
-
-# The module of ours that describes each library's objects. It is imported at first need.
-_DESCRIBERS = dict.fromkeys(("loopy", "pymbolic", "islpy"), "loopy.key")
-_DESCRIBERS |= dict.fromkeys(("ufl", "basix", "finat", "FIAT", "firedrake", "dolfinx"), "ufl")
-_COMMUNICATORS = {("mpi4py.MPI", "Comm"), ("petsc4py.PETSc", "Comm")}
 
 _registered: dict[type, Callable[[Any], object]] = {}
 
@@ -39,6 +34,11 @@ def register_key(cls: type, fn: Callable[[Any], object]) -> None:
     if cls in ATOMS or cls in _CONTAINERS:
         raise TypeError(f"the key of {cls.__name__} is fixed: pass key= to cached instead")
     _registered[cls] = fn
+    forget_rules()
+
+
+def forget_rules() -> None:
+    """Decide again how each class is keyed, after something was registered."""
     _rule_for.cache_clear()
 
 
@@ -82,9 +82,9 @@ class _Frame:
         self.cyclic = False
         self.mark = mark
         self.related = related
-        self.members: list[tuple[bytes, list[object]]] = []
+        self.members: list[tuple[bytes, list[Related]]] = []
 
-    def add(self, digest: bytes, related: list[object]) -> None:
+    def add(self, digest: bytes, related: list[Related]) -> None:
         self.digests.append(digest)
         if not self.node.ordered and len(related) > self.related:
             self.members.append((digest, related[self.related :]))
@@ -109,7 +109,7 @@ class Encoder:
     def __init__(self) -> None:
         # Holding each value keeps its address from being reused while this encoder lives.
         self._seen: dict[int, tuple[object, bytes]] = {}
-        self.related: list[object] = []  # the UFL objects met, in order
+        self.related: list[Related] = []  # the values with counters, in order
         self.packages: set[str] = set()
 
     def definition(self, value: Any) -> object:
@@ -172,7 +172,7 @@ class Encoder:
                 if not stack:
                     return digest
                 del depths[id(frame.value)]
-                if len(self.related) == frame.related:  # each appearance of a UFL object counts
+                if len(self.related) == frame.related:  # a related value counts each time
                     memo = provisional if frame.cyclic else self._seen
                     memo[id(frame.value)] = (frame.value, digest)
                 parent = stack[-1]
@@ -299,7 +299,7 @@ def _rule_for(cls: type) -> Rule:
         if fn := _registered.get(base):
             return lambda encoder, value: Node(b"registered", [cls.__qualname__, fn(value)])
     bases = {(base.__module__, base.__name__) for base in cls.__mro__}
-    if bases & _COMMUNICATORS:
+    if ("mpi4py.MPI", "Comm") in bases or _wraps_communicator(cls):
         return _ambient
     if ("spmdcache.engine.decorator", "Cached") in bases:
         return _definition
@@ -308,26 +308,31 @@ def _rule_for(cls: type) -> Rule:
     if bases & {("numpy", "ndarray"), ("numpy", "generic")}:
         return _array
     rule = next((rule for base, rule in _BY_BASE if issubclass(cls, base)), _instance)
-    for base in cls.__mro__:
-        library = str(base.__module__).partition(".")[0]
-        if library in _DESCRIBERS and rule is not _definition:
-            return _described(library, rule)
+    if rule is not _definition:
+        for extension in reversed(extensions_for(cls)):
+            rule = _extended(extension, rule)
     return rule
 
 
-def _described(library: str, fallback: Rule) -> Rule:
-    describer = importlib.import_module(f"spmdcache.languages.{_DESCRIBERS[library]}")
-    relates = _DESCRIBERS[library] == "ufl"
+def _wraps_communicator(cls: type) -> bool:
+    """Whether `cls` is a library's own `Comm`. Other classes with the method may hold more."""
+    return any(base.__name__ == "Comm" and "tompi4py" in vars(base) for base in cls.__mro__)
+
+
+def _extended(extension: Extension, fallback: Rule) -> Rule:
+    package, key, counters, _ = extension
+    if key is None:
+        return fallback
 
     def rule(encoder: Encoder, value: object) -> bytes | Node:
-        description = describer.describe(value)
+        description = key(value)
         if description is NotImplemented:
             return fallback(encoder, value)
-        encoder.packages.add(library)
-        if relates:
-            encoder.related.append(value)
+        encoder.packages.add(package)
+        if counters:
+            encoder.related.append(functools.partial(counters, value))
         if type(description) is str:
-            return _blob(b"D", description.encode())
+            return _blob(b"D", description.encode("utf-8", "surrogatepass"))
         return Node(b"described", [description])
 
     return rule

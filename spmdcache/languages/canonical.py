@@ -5,8 +5,10 @@ from __future__ import annotations
 import copy
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, TypeVar
+
+from spmdcache.languages import languages_with
 
 T = TypeVar("T")
 
@@ -34,14 +36,14 @@ def canonicalize(
 
 
 def for_caller(obj: T) -> T:
-    """What a cached call returns: loopy kernels keep the names that callers transform by."""
-    result: T = _Walk(loopy=False).visit(obj)
+    """What a cached call returns: canonical, but for the languages marked `compare_only`."""
+    result: T = _Walk(compare_only=[False]).visit(obj)
     return result
 
 
 def for_comparison(obj: T) -> T:
-    """The canonical form of what `for_caller` returned, in which only loopy is left to do."""
-    result: T = _Walk(others=False).visit(obj)
+    """The canonical form of what `for_caller` returned: only `compare_only` values change."""
+    result: T = _Walk(compare_only=[True]).visit(obj)
     return result
 
 
@@ -56,7 +58,10 @@ def _names(names: Iterable[str]) -> frozenset[str]:
 
 
 class _Walk:
-    """Rebuilds only the containers in which something changed."""
+    """Canonicalizes the values whose language's `compare_only` is among those given.
+
+    Only the containers in which something changed are rebuilt.
+    """
 
     MAX_DEPTH = 100
 
@@ -65,13 +70,10 @@ class _Walk:
         keep: frozenset[str] = frozenset(),
         entry_points: frozenset[str] | None = None,
         *,
-        loopy: bool = True,
-        others: bool = True,
+        compare_only: Container[bool] = (False, True),
     ) -> None:
-        self._keep = keep
-        self._entry_points = entry_points
-        self._loopy = loopy
-        self._others = others
+        self._options = {"keep": keep, "entry_points": entry_points}
+        self._compare_only = compare_only
         self._depth = 0
         self._seen: dict[int, tuple[Any, Any]] = {}
 
@@ -86,21 +88,14 @@ class _Walk:
         return self._seen[id(obj)][1]
 
     def _convert(self, obj: Any) -> Any:
-        for cls in type(obj).__mro__:
-            if cls in _registered:
-                return _registered[cls](obj) if self._others else obj
-        if type(obj) is str:
-            if not self._others or "{" not in obj:  # no function, so spare the parser's import
+        for base in type(obj).__mro__:
+            if base in _registered:
+                return _registered[base](obj) if False in self._compare_only else obj
+        for language in languages_with("canonical", obj):
+            if language.compare_only not in self._compare_only:
                 return obj
-            from spmdcache.languages.c import canonicalize_c
-
-            return canonicalize_c(obj, keep=self._keep, entry_points=self._entry_points)
-        if is_loopy(obj):
-            if not self._loopy:
-                return obj
-            from spmdcache.languages.loopy.canonical import canonicalize_loopy
-
-            return canonicalize_loopy(obj, keep=self._keep, entry_points=self._entry_points)
+            if (result := language.call("canonical", obj, **self._options)) is not NotImplemented:
+                return result
         return self._container(obj)
 
     def _container(self, obj: Any) -> Any:

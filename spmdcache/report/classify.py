@@ -6,10 +6,9 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from spmdcache.languages import data
-from spmdcache.languages.canonical import is_loopy
+from spmdcache.languages import data, languages_with
 from spmdcache.languages.difference import Difference, Kind
-from spmdcache.report.structure import Members, brief, descend, is_array, members
+from spmdcache.report.structure import Members, any_members, brief, descend, is_array
 from spmdcache.wording import clip, excerpts
 
 _IDENTICAL = Difference(Kind.IDENTICAL)
@@ -48,10 +47,12 @@ def _differences(a: object, b: object) -> Iterator[tuple[str, Difference]]:
         if x is y or (id(x), id(y)) in seen:
             continue
         seen[id(x), id(y)] = x, y
-        if not _same_type(x, y):
+        if found := _compare_by_language(x, y):
+            yield path, found
+        elif type(x) is not type(y):
             names = excerpts(type(x).__qualname__, type(y).__qualname__)
             yield path, Difference(Kind.DIFFERENT, "type {} against type {}".format(*names))
-        elif (left := members(x)) is None or (right := members(y)) is None:
+        elif (left := any_members(x)) is None or (right := any_members(y)) is None:
             yield path, _compare_leaves(x, y)
         elif [step for step, _ in left] != [step for step, _ in right]:
             yield path, Difference(Kind.DIFFERENT, _unmatched(x, left, right))
@@ -60,8 +61,13 @@ def _differences(a: object, b: object) -> Iterator[tuple[str, Difference]]:
             pending += [(descend(path, step), p, q) for (step, p), (_, q) in pairs]
 
 
-def _same_type(a: object, b: object) -> bool:
-    return type(a) is type(b) or (is_loopy(a) and is_loopy(b))
+def _compare_by_language(a: object, b: object) -> Difference | None:
+    for language in languages_with("compare", a):
+        if language in languages_with("compare", b):
+            found: Difference = language.call("compare", a, b)
+            if found is not NotImplemented:
+                return found
+    return None
 
 
 def _unmatched(container: object, left: Members, right: Members) -> str:
@@ -74,12 +80,8 @@ def _unmatched(container: object, left: Members, right: Members) -> str:
 
 
 def _compare_leaves(a: Any, b: Any) -> Difference:
-    if type(a) is str:
-        return _compare_sources(a, b)
-    if is_loopy(a):
-        from spmdcache.languages.loopy.compare import compare_loopy
-
-        return compare_loopy(a, b)
+    if type(a) is str and a != b:
+        return data.compare_text(a, b)
     if is_array(a):
         return data.compare_arrays(a, b)
     if type(a) in (float, complex):
@@ -89,14 +91,3 @@ def _compare_leaves(a: Any, b: Any) -> Difference:
     if (a == b) is True:
         return _IDENTICAL
     return Difference(Kind.DIFFERENT, "{} against {}".format(*excerpts(brief(a), brief(b))))
-
-
-def _compare_sources(a: str, b: str) -> Difference:
-    if a == b:
-        return _IDENTICAL
-    if "{" in a and "{" in b:  # otherwise no function is defined, so spare the parser's import
-        from spmdcache.languages.c.compare import compare_c
-
-        if (found := compare_c(a, b)) is not None:
-            return found
-    return data.compare_text(a, b)

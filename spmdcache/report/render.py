@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from spmdcache.languages.canonical import is_loopy
-from spmdcache.report.structure import brief, descend, is_array, members
+from spmdcache.languages import languages_with
+from spmdcache.report.structure import any_members, brief, descend, is_array, members
 
 MAX_CHARACTERS = 32 << 20
 _MAX_ENTRIES = 100_000  # of one array, or bytes of one binary
@@ -20,10 +20,10 @@ _PYTHON_FUNCTION = re.compile(r"^[ \t]*def \w+\(", re.MULTILINE)
 
 def as_text(value: object) -> tuple[str, str]:
     """`value` as the content of a file, and that file's suffix. Source text stays as it is."""
-    if type(value) is str:
+    if found := _language_text(value):
+        text, suffix = found
+    elif type(value) is str:
         text, suffix = value, _suffix(value)
-    elif is_loopy(value):
-        text, suffix = _loopy_text(value), ".loopy"
     else:
         text, suffix = _listing(value), ".txt"
     if len(text) > MAX_CHARACTERS:
@@ -37,10 +37,11 @@ def _suffix(text: str) -> str:
     return ".c" if _C_FUNCTION.search(text) else ".txt"
 
 
-def _loopy_text(kernel: object) -> str:
-    from spmdcache.languages.loopy.compare import loopy_text
-
-    return loopy_text(kernel)
+def _language_text(value: object) -> tuple[str, str] | None:
+    for language in languages_with("text", value):
+        if (text := language.call("text", value)) is not NotImplemented:
+            return text, language.suffix
+    return None
 
 
 def _listing(value: object) -> str:
@@ -60,7 +61,9 @@ def _lines(root: object) -> Iterator[str]:
         path, value = pending.pop()
         if id(value) in seen:
             yield f"{path} is {seen[id(value)][0]}"
-        elif (held := members(value)) is None:
+        elif found := _language_text(value):
+            yield from _block(path, found[0])
+        elif (held := any_members(value)) is None:
             yield from _leaf(path, value)
         else:
             yield f"{path}: {type(value).__qualname__}"
@@ -70,11 +73,13 @@ def _lines(root: object) -> Iterator[str]:
             pending += [(descend(path, step), item) for step, item in reversed(held)]
 
 
+def _block(path: str, text: str) -> tuple[str, str]:
+    return f"{path} =", "    " + text[:MAX_CHARACTERS].replace("\n", "\n    ")
+
+
 def _leaf(path: str, value: Any) -> Iterator[str]:
-    if is_loopy(value) or (type(value) is str and "\n" in value):
-        yield f"{path} ="
-        text = value if type(value) is str else _loopy_text(value)
-        yield "    " + text[:MAX_CHARACTERS].replace("\n", "\n    ")
+    if type(value) is str and "\n" in value:
+        yield from _block(path, value)
     elif is_array(value) and value.ndim:
         yield f"{path} = {brief(value)}"
         entries = map(str, value.flat[:_MAX_ENTRIES])

@@ -12,7 +12,7 @@ from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
 
-from spmdcache.languages.canonical import is_loopy
+from spmdcache.languages import languages_with
 
 Members = list[tuple[str, Any]]
 
@@ -27,10 +27,18 @@ def is_array(value: object) -> bool:
 
 
 def members(value: Any) -> Members | None:
-    """Everything `value` holds, each with the step that leads to it; `None` for a leaf."""
-    if type(value) in _PLAIN or isinstance(value, (*_NAMED, enum.Enum, PurePath)):
+    """Everything `value` holds, each with the step that leads to it; `None` for a leaf.
+
+    A value that its language both compares and prints is a leaf.
+    """
+    if any(language.text for language in languages_with("compare", value)):
         return None
-    if is_loopy(value):
+    return any_members(value)
+
+
+def any_members(value: Any) -> Members | None:
+    """`members`, also for a value that its language has declined."""
+    if type(value) in _PLAIN or isinstance(value, (*_NAMED, enum.Enum, PurePath)):
         return None
     if is_array(value):
         return _of_array(value)

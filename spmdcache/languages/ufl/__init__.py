@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Iterable
 from typing import Any
 
 from spmdcache.keys import fingerprint
@@ -44,23 +43,24 @@ class _Summary:
 _remembered: dict[int, _Summary] = {}
 
 
-def describe(obj: Any) -> object:
+def key(obj: Any) -> object:
     """A digest of a form, expression, space, mesh, measure or element, else `NotImplemented`."""
     summary = _summary(obj)
     return NotImplemented if summary is None else summary.digest
 
 
-def joint_ranks(objects: Iterable[Any]) -> list[list[int]] | None:
-    """For each object, the ranks of its coefficients, constants and meshes among those of all.
+def counters(obj: Any) -> tuple[tuple[str, int], ...]:
+    """UFL's own numbers for the coefficients, constants and meshes, which `key` leaves out."""
+    summary = _summary(obj)
+    return () if summary is None else summary.ages
 
-    `describe` numbers them within one object, so alone it cannot tell `(form, u)` from
-    `(form, w)`. `None` if fewer than two of the objects hold any.
-    """
-    aged = [known.ages if (known := _summary(obj)) else () for obj in objects]
-    if len(aged) - aged.count(()) < 2:
-        return None
-    ranks = {age: rank for rank, age in enumerate(sorted({age for ages in aged for age in ages}))}
-    return [[ranks[age] for age in ages] for ages in aged]
+
+def describe(obj: Any) -> object:
+    """A few words on a form for messages, else `NotImplemented`."""
+    if type(obj).__module__ != "ufl.form" or not hasattr(obj, "integrals"):
+        return NotImplemented
+    kinds = dict.fromkeys(integral.integral_type() for integral in obj.integrals())
+    return f"<Form over {', '.join(kinds)}>"
 
 
 def _summary(obj: Any) -> _Summary | None:

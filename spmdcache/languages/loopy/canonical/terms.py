@@ -16,8 +16,9 @@ from loopy import symbolic
 
 from spmdcache.languages.loopy.canonical.style import NotUnderstood, Style
 from spmdcache.languages.loopy.key.effects import children
-from spmdcache.languages.loopy.key.encoding import Encoder, shortened
+from spmdcache.languages.loopy.key.encoding import Encoder
 from spmdcache.languages.loopy.key.ranking import Graph
+from spmdcache.languages.loopy.key.text import shortened
 
 LOGICAL = frozenset({p.LogicalAnd, p.LogicalOr})
 BITWISE = frozenset({p.BitwiseAnd, p.BitwiseOr, p.BitwiseXor})

@@ -1,6 +1,7 @@
 """Keys for loopy kernels, translation units, pymbolic expressions and isl objects.
 
     encoding   any of these objects as text that no hash seed or pickle changes
+    text       the pieces of such a text
     kernels    what is left out of a kernel's text: orders and ids that cannot matter
     sets       isl sets with their dimensions and constraints in one order
     effects    what each instruction reads and writes
@@ -19,11 +20,11 @@ from typing import Any
 from spmdcache.errors import UnkeyableError
 from spmdcache.languages.loopy.key.encoding import Encoder, is_encoded, is_immutable
 
-# By id, since hashing a kernel costs more than describing it. An entry goes with its object.
+# By id, since hashing a kernel costs more than keying it. An entry goes with its object.
 _remembered: dict[int, tuple[weakref.ref[Any], str]] = {}
 
 
-def describe(obj: object) -> object:
+def key(obj: object) -> object:
     """The text that stands for `obj` in a key, or `NotImplemented` for the generic rules."""
     address = id(obj)
     known = _remembered.get(address)

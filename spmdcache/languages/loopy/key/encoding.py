@@ -9,10 +9,12 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-import hashlib
 import types
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
+
+from spmdcache.keys import fingerprint
+from spmdcache.languages.loopy.key.text import shortened, unordered
 
 _PACKAGES = frozenset({"loopy", "pymbolic", "islpy"})
 _KERNEL = "loopy.kernel.LoopKernel"
@@ -20,7 +22,6 @@ _UNIT = "loopy.translation_unit.TranslationUnit"
 _EXPRESSION = "pymbolic.primitives.ExpressionNode"
 _ATOMS = frozenset({str, int, bool, float, complex, bytes, type(None)})  # repr tells them apart
 _NUMPY_SCALARS = frozenset({"float64", "float32", "int64", "int32", "complex128"})  # a short cut
-_LONGEST_TEXT = 120
 
 _MEMOS = ("_memoize_", "_cached_", "_hash_value", "_pytools_")
 _INCIDENTAL = {
@@ -58,16 +59,6 @@ class Encoder:
         if cls not in self._classes:
             self._classes[cls] = _path(cls) if _is_own(cls) else _foreign(self, cls)
         return self._classes[cls]
-
-
-def shortened(text: str) -> str:
-    if len(text) <= _LONGEST_TEXT:
-        return text
-    return "#" + hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()
-
-
-def unordered(texts: Iterable[str]) -> str:
-    return "{" + ",".join(sorted(texts)) + "}"
 
 
 def state(obj: Any) -> dict[str, Any]:
@@ -193,6 +184,4 @@ def _kernels(encoder: Encoder, obj: Any) -> str:
 
 
 def _foreign(_: Encoder, obj: Any) -> str:
-    from spmdcache.keys import fingerprint
-
     return "@" + fingerprint(obj)

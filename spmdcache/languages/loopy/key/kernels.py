@@ -9,16 +9,16 @@ from typing import Any
 import loopy as lp
 
 from spmdcache.languages.loopy.key.effects import Functions
-from spmdcache.languages.loopy.key.encoding import Encoder, unordered
 from spmdcache.languages.loopy.key.hazards import INVALID, Hazards
 from spmdcache.languages.loopy.key.ranking import Graph
 from spmdcache.languages.loopy.key.sets import domain_text
+from spmdcache.languages.loopy.key.text import Writer, unordered
 
 # `make_kernel` numbers unnamed instructions in the order given, and transformations add suffixes.
 AUTOMATIC_ID = re.compile(r"^insn(_\d+)?(?=_|$)")
 
 
-def unit_text(encoder: Encoder, unit: Any) -> str:
+def unit_text(encoder: Writer, unit: Any) -> str:
     table = unit.callables_table
     texts = []
     for name, function in table.items():
@@ -30,7 +30,7 @@ def unit_text(encoder: Encoder, unit: Any) -> str:
     return encoder.record(unit, {"callables_table": unordered(texts)})
 
 
-def kernel_text(encoder: Encoder, kernel: Any, callables: Mapping[Any, Any]) -> str:
+def kernel_text(encoder: Writer, kernel: Any, callables: Mapping[Any, Any]) -> str:
     replaced = {
         "assumptions": repr(domain_text(kernel.assumptions)),
         "domains": _domains(kernel),
@@ -57,7 +57,7 @@ def _order_is_free(kernel: Any, callables: Mapping[Any, Any]) -> bool:
         return False
 
 
-def _instructions(encoder: Encoder, instructions: list[Any]) -> str:
+def _instructions(encoder: Writer, instructions: list[Any]) -> str:
     """Each instruction by its content, and its links to others by their ranks."""
     place = {insn.id: n for n, insn in enumerate(instructions)}
     contents, links = [], []
