@@ -22,3 +22,45 @@ DOCTOR_REPORT = 1
 RESULT_KEYS = 1
 LIBRARY_KEYS = 1  # covers canonical C too, since a text's canonical digest is stored
 LOWERED_KEYS = 1  # of what `compile_loopy` stores beside the library
+
+# Where the first release defined our classes and functions, and a module that has each now, by
+# qualified name. Pickles hold the old place, and so do the keys of whatever captures one of them.
+MOVED = {
+    "CacheInfo": ("spmdcache.calls.generator", "spmdcache.engine.function"),
+    "Cached": ("spmdcache.decorator", "spmdcache.engine.decorator"),
+    "Cached.map": ("spmdcache.decorator", "spmdcache.engine.decorator"),
+    "Difference": ("spmdcache.diagnose.difference", "spmdcache"),
+    "Kind": ("spmdcache.diagnose.difference", "spmdcache.languages.difference"),
+    "_Method": ("spmdcache.decorator", "spmdcache.engine.decorator"),
+    "assert_deterministic": ("spmdcache.testing", "spmdcache.testing"),
+    "cached": ("spmdcache.decorator", "spmdcache"),
+    "canonical_form": ("spmdcache.canonical.ufl", "spmdcache.canonical.ufl"),
+    "canonicalize": ("spmdcache.canonical", "spmdcache"),
+    "compare": ("spmdcache.diagnose.classify", "spmdcache"),
+    "compile_c": ("spmdcache.native.c", "spmdcache"),
+    "compile_loopy": ("spmdcache.native.loopy", "spmdcache"),
+    "configure": ("spmdcache.settings", "spmdcache"),
+    "fingerprint": ("spmdcache.keys", "spmdcache"),
+    "record": ("spmdcache.diagnose.journal", "spmdcache"),
+    "register_canonicalizer": ("spmdcache.canonical", "spmdcache"),
+    "register_key": ("spmdcache.keys.values", "spmdcache"),
+    "steady_order": ("spmdcache.canonical.ufl", "spmdcache.canonical.ufl"),
+}
+
+# What stands for the code of those functions in a key, on Python 3.11, 3.12 and 3.13: the digest
+# of their bytecode in that release. So editing one of them retires no user's results.
+RELEASED_CODE = """
+cached 39e2fb738c434c2c006832f5ada2a56f 1d0b2696f7b0fd65ea8ae85eda0faeeb 89feb9cf1cc6d8e7463ea8f76fed72d5
+canonicalize 95c8cad19d26049f18654330feb67d1f abaef511d05c8c88adb4dfb0e6f294c6 abaef511d05c8c88adb4dfb0e6f294c6
+compare f31222f4b82fb63b59959964bbb26020 6f5f2a4d1ef6289e2c569f9fd8e00b91 4e7436140feb946c9ccc5781d7628dd6
+compile_c 4f7ec06c9a05983de21601feb1a4885a 5d7e3f173dfb898267b612a1f9a30b4d a66793d6fd16264bdb60e403dbce7f72
+compile_loopy bbe2eadc9d26d8684be1e200656e8bec 6631d18123e41262b26702e38e521837 51f39edaf46c26bdb269119631ae06ae
+fingerprint ae453446b45e80f37cfd5beb559b85e4 039966d0e0750a4751f5b56e4c4a5809 4745dd56525f9cb126aa0b5ee5485992
+record f08e19b364c07c95df850ca6f0d518cc 9007a071a7f55f8cd075bea4f84741d5 1af8657050b8737ea3cc7176f3c007d4
+register_canonicalizer bcd5e06486bb810a669a17cea757cadc 94fcba76131cd446af796a50cbd5095a 922bf49d2bd98e8d3c852496c40d9f2a
+register_key ca360c7bd7d4b7c8a943194763d9436c 1d28abf0643afc038fc68e27121d8312 a4965f480f8a7be6345dcc5352683bcc
+assert_deterministic 806fafe02cf9386d97a65a90ab5e8fcb 76d85796fd522d7629ec2b62c60822a0 dbd00d1a45c08545b5171a7926cecb4f
+canonical_form 79e3d51e3378a6da8159cb9699f5340e 83313b2654e2ed5581bbb553a63aa994 f429ff96182f9c0fb208d44547cde65e
+steady_order 202b342f6c3745ba110d1239c612952c 735e5a7da07d48f7fb0397955f32d7c0 9446eb74e82c4558e803e00a081694b5
+Cached.map bfa56668a1a999652d8ed98dc838a780 9815a85ab06ec65c91420580fc1e0e3e 8a0c1175e59091b238f0c0d086ef0e89
+"""  # noqa: E501

@@ -9,6 +9,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from spmdcache import formats
 from spmdcache.keys.bytecode import scan
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.values import Encoder
@@ -17,6 +18,10 @@ _HEAP_TYPE = 1 << 9
 _MEANINGFUL = {"__annotations__", "__match_args__", "__slots__", "__version__", "_member_names_"}
 # SymPy derives these from a class's other members, in the order of a set.
 _DERIVED = {"default_assumptions", "_explicit_class_assumptions", "_prop_handler"}
+_RELEASED_CODE = {
+    name: dict(zip([(3, 11), (3, 12), (3, 13)], digests, strict=True)).get(sys.version_info[:2], "")
+    for name, *digests in map(str.split, formats.RELEASED_CODE.strip().splitlines())
+}
 
 
 class CodeEncoder(Encoder):
@@ -59,12 +64,25 @@ def name_of(value: Any) -> str:
     return str(getattr(value, "__qualname__", None) or getattr(value, "__name__", ""))
 
 
+def module_of(value: object) -> str | None:
+    """The module of a definition. Our own keep the one that they had before they were moved."""
+    module = getattr(value, "__module__", None)
+    moved = package_of(module) == "spmdcache" and formats.MOVED.get(
+        getattr(value, "__qualname__", "")
+    )
+    return moved[0] if moved else module
+
+
 def label(value: Any) -> str:
+    """A definition's name in a key, with a module's version or a function's bytecode digest."""
     if isinstance(value, types.ModuleType):
         version = vars(value).get("__version__")
         return f"module {value.__name__} {version if isinstance(version, str) else ''}"
-    code = scan(value.__code__).digest if isinstance(value, types.FunctionType) else ""
-    return f"{value.__module__} {name_of(value)} {code}"
+    name, code = name_of(value), ""
+    if isinstance(value, types.FunctionType):
+        is_pinned = name in _RELEASED_CODE and home(value) == "spmdcache"
+        code = _RELEASED_CODE[name] if is_pinned else scan(value.__code__).digest
+    return f"{module_of(value)} {name} {code}"
 
 
 def defaults(function: types.FunctionType) -> Iterator[tuple[str, object]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from spmdcache.keys.definitions import module_of
 from spmdcache.keys.parts import hexdigest
 from spmdcache.keys.values import Encoder, Node
 
@@ -14,7 +15,7 @@ class _ContentEncoder(Encoder):
     __slots__ = ()
 
     def definition(self, value: Any) -> object:
-        return getattr(value, "__module__", None), getattr(value, "__qualname__", value.__name__)
+        return module_of(value), getattr(value, "__qualname__", value.__name__)
 
     def mapping(self, value: Any) -> Node:
         return Node(b"d", value.items(), ordered=False)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import pickle
 import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from spmdcache import formats
 from spmdcache.errors import GenerationError, SPMDError
 
 T = TypeVar("T")
@@ -42,9 +44,20 @@ def dumps(value: object, what: object) -> bytes:
         ) from error
 
 
+class _MovedNames(pickle.Unpickler):
+    """Also reads pickles that name our classes and functions where an earlier release had them."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        old, new = formats.MOVED.get(name, (None, module))
+        return super().find_class(new if module == old else module, name)
+
+
 def loads(payload: Bytes, what: object) -> Any:
     try:
-        return pickle.loads(payload)
+        try:
+            return pickle.loads(payload)
+        except (AttributeError, ImportError):
+            return _MovedNames(io.BytesIO(payload)).load()
     except Exception as error:
         raise GenerationError(
             f"{what}: the result cannot be unpickled ({_one_line(error)})\n"
