@@ -21,10 +21,11 @@ _CPU_FIELDS = {
 
 
 class CompileCommand(NamedTuple):
-    """The command is `compiler flags SOURCE link_flags`, with nothing added.
+    """The command is `compiler flags SOURCE link_flags`.
 
     An empty `compiler` is rank 0's `$CC`, else `cc`. With a `linker`, the compiler makes
-    an object file and the linker is given `link_flags`.
+    an object file and the linker is given `link_flags`. `unkeyed_flags` go before `flags`
+    and are in no key: they must not change what a library that is already stored computes.
     """
 
     compiler: tuple[str, ...] = ()
@@ -32,6 +33,7 @@ class CompileCommand(NamedTuple):
     link_flags: tuple[str, ...] = ()
     suffix: str = ".c"
     linker: tuple[str, ...] = ()
+    unkeyed_flags: tuple[str, ...] = ()
 
     @property
     def words(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spmdcache.errors import CompileError
+from spmdcache.native import implicit
 from spmdcache.native.command import CompileCommand
 from spmdcache.native.inputs import DependencyScanner, States, identify
 from spmdcache.native.source import encode, text_digest
@@ -63,7 +64,7 @@ def compile_library(source: str, recipe: CompileCommand, name: str, dump_dir: Pa
         with tempfile.TemporaryDirectory(prefix="spmdcache-", ignore_cleanup_errors=True) as folder:
             file = Path(os.path.abspath(folder), "kernel" + recipe.suffix)
             file.write_bytes(encode(source))
-            return _compile(file, recipe.with_include_dirs(os.path.abspath))
+            return _compile(file, recipe.with_include_dirs(os.path.abspath), name)
     except _Failure as failure:
         raise CompileError(_report(name, failure, file, source, dump_dir)) from None
     except OSError as error:
@@ -72,18 +73,35 @@ def compile_library(source: str, recipe: CompileCommand, name: str, dump_dir: Pa
         ) from None
 
 
-def _compile(file: Path, recipe: CompileCommand) -> Built:
+def _compile(file: Path, recipe: CompileCommand, name: str) -> Built:
     library, rule, unlinked = (str(file.with_suffix(suffix)) for suffix in (".so", ".d", ".o"))
-    front = [*recipe.compiler, *recipe.flags, "-MD", "-MF", rule]
+    front = [*recipe.compiler, *recipe.unkeyed_flags, *recipe.flags, "-MD", "-MF", rule]
     started = time.time_ns()
     if recipe.linker:
-        _run([*front, "-c", "-o", unlinked, str(file)])
+        output = _run([*front, "-c", "-o", unlinked, str(file)])
         _run([*recipe.linker, "-o", library, unlinked, *recipe.link_flags])
     else:
-        _run([*front, "-o", library, str(file), *recipe.link_flags])
+        output = _run([*front, "-o", library, str(file), *recipe.link_flags])
     if not os.path.exists(library):
         raise _Failure(f"{shlex.join(recipe.compiler)} succeeded but wrote no library")
+    _warn_of_implicit_declarations(file, recipe, name, output)
     return _with_inputs(Path(library).read_bytes(), file, recipe, started)
+
+
+def _warn_of_implicit_declarations(
+    file: Path, recipe: CompileCommand, name: str, output: str
+) -> None:
+    build = [*recipe.compiler, *recipe.unkeyed_flags, *recipe.flags, str(file)]
+    build += () if recipe.linker else recipe.link_flags
+    if command := implicit.check_command(build, output):
+        # Without -MF, a -MD among the flags would write into the current folder.
+        command += ["-MD", "-MF", str(file.with_name("check.d"))]
+        try:
+            output = _run(command, os.environ | {"LC_ALL": "C"})
+        except _Failure as failure:
+            output = failure.output
+        if message := implicit.warning(name, output):
+            log.warning("%s", message)
 
 
 def _with_inputs(data: bytes, file: Path, recipe: CompileCommand, started: int) -> Built:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import shlex
 import sysconfig
 from collections.abc import Sequence
@@ -16,6 +17,12 @@ from spmdcache.engine import steps as collectives
 from spmdcache.integrations.dolfinx.generate import Generated
 from spmdcache.languages.canonical import canonicalize
 from spmdcache.native import CompileCommand, Library, build
+
+# DOLFINx compiles through cffi, which includes Python.h first. That defines these macros, without
+# which `-std=c17` hides all that the C library has beyond ISO C, such as `jn` and `yn`.
+_FEATURE_MACROS = ("-D_GNU_SOURCE", "-D_DARWIN_C_SOURCE")
+_BEYOND_ISO_C = re.compile(r"\b[jy]n\(")  # all that FFCx calls of it
+_DECLARES_BESSEL = re.compile(r"_(GNU|DEFAULT|XOPEN|BSD|SVID)_SOURCE(=.*)?")
 
 
 class Extras(NamedTuple):
@@ -55,8 +62,25 @@ def load_module(
     # A journal records the source that is compiled, and FFCx's spelling varies between runs.
     journaled = settings.journal is not None and not settings.frozen
     code = _canonical(generated.code) if journaled else generated.code
+    if _needs_feature_macros(code, recipe):
+        # In the key, they retire the libraries that earlier releases built without them.
+        recipe = recipe._replace(flags=_FEATURE_MACROS + recipe.flags, unkeyed_flags=())
     library = build(code, recipe, comm, name=name, respell=False, watch=False)
     return _module(library, generated.symbol, generated.bindings)
+
+
+def _needs_feature_macros(code: str, recipe: CompileCommand) -> bool:
+    """Whether a build without `_FEATURE_MACROS` would call an undeclared function."""
+    if not _calls_beyond_iso_c(code):
+        return False
+    standard = recipe.values("-std=")[-1]
+    declared = any(map(_DECLARES_BESSEL.fullmatch, recipe.values("-D")))
+    return not (declared or standard.startswith("gnu"))
+
+
+@functools.cache  # hits come here too, and the code can be megabytes long
+def _calls_beyond_iso_c(code: str) -> bool:
+    return bool(_BEYOND_ISO_C.search(code))
 
 
 @functools.cache
@@ -79,6 +103,7 @@ def _toolchain() -> CompileCommand:
         compiler=of_user("CC") or of_python("CC"),
         flags=(*flags, f"-I{ffcx.codegeneration.get_include_path()}"),
         link_flags=linking + of_user("LDFLAGS"),
+        unkeyed_flags=_FEATURE_MACROS,
     )
 
 
