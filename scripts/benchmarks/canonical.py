@@ -12,15 +12,11 @@ import subprocess
 import sys
 import time
 import tracemalloc
-from pathlib import Path
 
 import ffcx.codegeneration
+from support import c_forms
 
 import spmdcache
-
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
-
-from support import c_forms
 
 OF_GCC, FOR_TEN_TIMES = 0.5, 15
 

@@ -17,11 +17,7 @@ import tempfile
 from pathlib import Path
 
 import fault_programs
-
-HERE = Path(__file__).resolve().parent
-sys.path.append(str(HERE.parents[1] / "tests"))
-
-from support.jobs import Launcher  # noqa: E402
+from support.jobs import Launcher
 
 
 def run_batch(seeds, ranks, arguments, tally):
@@ -53,7 +49,7 @@ def run_job(folder, seeds, spared, ranks, arguments):
     orders = {"log": str(log), "first": seeds.start, "stop": seeds.stop, "spared": spared}
     orders |= {"kill_rate": arguments.kills, "patience": arguments.patience}
     job = Launcher(folder)(
-        HERE / "fault_job.py",
+        Path(__file__).resolve().with_name("fault_job.py"),
         ranks,
         args=[json.dumps(orders)],
         check=False,

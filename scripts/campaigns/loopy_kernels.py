@@ -13,9 +13,6 @@ import os
 import sys
 import traceback
 from collections import Counter
-from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
 from support.loopy_spelling import check, check_transformed
 

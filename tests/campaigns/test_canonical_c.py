@@ -1,29 +1,22 @@
 """A quick run of the canonical C campaign, and proof that it can fail."""
 
-import importlib
 from collections import Counter
 
 import pytest
-from support.jobs import TESTS
+from support.c_checks import check_damaged, check_programs
 
 from spmdcache.languages.c import dependence, operators
 
 
-@pytest.fixture
-def campaign(monkeypatch):
-    monkeypatch.syspath_prepend(TESTS.parent / "scripts/campaigns")
-    return importlib.import_module("canonical_c")
-
-
-def test_random_programs_converge_and_keep_their_bits(campaign):
+def test_random_programs_converge_and_keep_their_bits():
     counts = Counter()
-    assert list(campaign.check_programs(range(500), counts)) == []
+    assert list(check_programs(range(500), counts)) == []
     assert 0 < counts["mutants merged"] < 250
 
 
-def test_damaged_programs_come_back_as_they_are_or_still_compile(campaign):
+def test_damaged_programs_come_back_as_they_are_or_still_compile():
     counts = Counter()
-    assert list(campaign.check_damaged(range(600), counts)) == []
+    assert list(check_damaged(range(600), counts)) == []
     assert counts["damaged but understood"] > 100
 
 
@@ -34,7 +27,7 @@ def test_damaged_programs_come_back_as_they_are_or_still_compile(campaign):
         (operators, "_COMMUTES", {"+", "*", "!=", "-"}),
     ],
 )
-def test_an_unsound_rule_is_found(campaign, monkeypatch, module, name, fault):
+def test_an_unsound_rule_is_found(monkeypatch, module, name, fault):
     monkeypatch.setattr(module, name, fault)
-    faults = [what for _, what, _ in campaign.check_programs(range(120), Counter())]
+    faults = [what for _, what, _ in check_programs(range(120), Counter())]
     assert any("other bits" in what for what in faults)

@@ -1,18 +1,20 @@
 """A quick run of the fault campaign, and proof that it can fail."""
 
 import json
+import os
 import sys
 
 import pytest
-from support.jobs import TESTS, run
+from support.jobs import ROOT, run
 
-CAMPAIGN = TESTS.parent / "scripts/campaigns/faults.py"
+CAMPAIGN = ROOT / "scripts/campaigns/faults.py"
 
 
 def campaign(launch, options, plant=""):
     """`plant` is code that every rank runs first, to break the library."""
     (launch.folder / "sitecustomize.py").write_text(plant)
-    env = launch.environment({"PYTHONPATH": launch.folder})
+    env = launch.environment()
+    env["PYTHONPATH"] = os.pathsep.join([str(launch.folder), env["PYTHONPATH"]])
     done = run([sys.executable, CAMPAIGN, "--json", *options.split()], env=env, timeout=600)
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout)

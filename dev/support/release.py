@@ -7,13 +7,13 @@ import subprocess
 import sys
 import tarfile
 
-from support.jobs import TESTS, run
+from support.jobs import ROOT, run
 
 COMMIT = "d4ab539"
 
 
 def unpack(folder):
-    command = ["git", "-C", TESTS.parent, "archive", COMMIT, "spmdcache"]
+    command = ["git", "-C", ROOT, "archive", COMMIT, "spmdcache"]
     done = subprocess.run(command, capture_output=True, timeout=60)
     assert not done.returncode, f"git lacks {COMMIT}: `git fetch --unshallow`\n{done.stderr}"
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:

@@ -12,7 +12,7 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
-TESTS = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 
 # More ranks than cores, possibly as root in a container.
 LAUNCHER_ENV = {
@@ -114,6 +114,7 @@ class Launcher:
         base = {name: value for name, value in os.environ.items() if not name.startswith("SPMD_")}
         base |= LAUNCHER_ENV
         base["SPMD_CACHE_DIR"] = self.cache
-        base["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS), base.get("PYTHONPATH")]))
+        paths = [str(ROOT / "dev"), base.get("PYTHONPATH")]
+        base["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         base |= env or {}
         return {name: str(value) for name, value in base.items() if value is not None}
