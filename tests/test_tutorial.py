@@ -1,44 +1,15 @@
 """The real cases: the tutorial's commands on FFCx, and the same steps on loopy."""
 
-import os
-import re
 import shutil
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from support.jobs import run
+from support.docs import check_commands
 from support.reruns import Shell
-
-TUTORIAL = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text()
-
-
-def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", TUTORIAL, re.DOTALL | re.MULTILINE)
-
-
-def shows(output, promised):
-    """Whether `output` has the promised pieces in order; `...` stands for anything."""
-    rest = output
-    for piece in filter(None, map(str.strip, promised.split("..."))):
-        _, found, rest = rest.partition(piece)
-        if not found:
-            return False
-    return True
 
 
 def test_the_tutorial_leads_from_the_failing_job_to_the_lines_that_cure_ffcx(launch):
-    (script,) = blocks("python")
-    (launch.folder / "poisson.py").write_text(script)
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment = launch.environment({"PATH": path})
-    failed = []
-    for step in re.split(r"^\$ ", "".join(blocks("console")), flags=re.MULTILINE)[1:]:
-        command, _, promised = step.partition("\n")
-        done = run(["sh", "-c", command], env=environment, cwd=launch.folder, timeout=1500)
-        output = done.stdout + done.stderr
-        assert shows(output, promised), f"$ {command}\n{output}"
-        failed.append(done.returncode != 0)
+    failed = [status != 0 for status in check_commands("tutorial.md", launch, timeout=1500)]
     # The job, `check --raw` and `blame` fail; the repaired job and the final check pass.
     assert failed == [True, False, False, True, True, False, False, False, False, False]
 

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.docs import check_commands
 from support.jobs import mpiexec, run
 from support.native import CountingCompiler
 
@@ -28,6 +29,10 @@ def test_the_error_falls_at_the_expected_order(launch, tmp_path, degree, rank_co
         errors.append(column("error", output))
     assert all(each == pytest.approx(errors[0], rel=1e-3) for each in errors)
     assert cc.builds == 1
+
+
+def test_the_manual_shows_what_the_solver_prints(launch):
+    assert check_commands("petsc.md", launch) == [0]
 
 
 def test_the_slurm_script_warms_then_runs_frozen_and_strict(launch, tmp_path):
