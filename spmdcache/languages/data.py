@@ -9,10 +9,9 @@ import re
 import warnings
 from typing import Any
 
-from spmdcache.languages.difference import Difference, Kind
+from spmdcache.languages.difference import Difference, Kind, last_digit_ulps
 from spmdcache.wording import common_length, excerpts
 
-FEW_ULP = 16
 _MAX_PYTHON = 2 << 20  # characters; a syntax tree takes some hundred times its source
 
 _ENDED = "(the text has ended)"
@@ -29,7 +28,7 @@ def compare_numbers(a: complex, b: complex) -> Difference:
 
 
 def _close(a: float, b: float) -> bool:
-    return a == b or abs(a - b) <= FEW_ULP * math.ulp(min(abs(a), abs(b)))
+    return a == b or abs(a - b) <= last_digit_ulps(8) * math.ulp(min(abs(a), abs(b)))
 
 
 def compare_bytes(a: bytes, b: bytes) -> Difference:
@@ -69,13 +68,14 @@ def _float_changes(x: Any, y: Any) -> tuple[Any, Any]:
     """Masks of the entries that differ at all, and of those that differ beyond rounding."""
     import numpy
 
+    ulps = last_digit_ulps(x.dtype.itemsize)
     with numpy.errstate(all="ignore"):
         same = (x == y) & (numpy.signbit(x) == numpy.signbit(y))
         changed = ~(same | (numpy.isnan(x) & numpy.isnan(y)))
-        close = abs(x - y) <= FEW_ULP * numpy.spacing(numpy.minimum(abs(x), abs(y)))
+        close = abs(x - y) <= ulps * numpy.spacing(numpy.minimum(abs(x), abs(y)))
         # A tabulated zero comes out as 1e-17 on one CPU and as -2e-17 on another.
         scale = min(1, abs(x[numpy.isfinite(x)]).max(initial=0))
-        noise = numpy.maximum(abs(x), abs(y)) <= FEW_ULP * numpy.finfo(x.dtype).eps * scale
+        noise = numpy.maximum(abs(x), abs(y)) <= ulps * numpy.finfo(x.dtype).eps * scale
     return changed, changed & ~(close | noise)
 
 

@@ -1,10 +1,13 @@
-"""How two generated results differ."""
+"""How two generated results differ, and the rules that all languages' comparisons share."""
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+
+_SHOWN_RENAMES = 6
 
 
 class Kind(enum.StrEnum):
@@ -32,3 +35,33 @@ class Difference:
     evidence: str = ""
     renames: Mapping[str, str] = field(default_factory=dict)
     lines: tuple[str, str] | None = None
+
+
+def last_digit_ulps(itemsize: int) -> int:
+    """How many ulp apart two floats of this many bytes may be, and differ only in last digits.
+
+    One unit in the sixteenth printed digit of a double is already up to 9 ulp. Narrower types
+    have fewer digits to spare.
+    """
+    return 32 if itemsize >= 8 else 4
+
+
+def show_renames(renames: Mapping[str, str]) -> str:
+    """The first few renames on one line, with each swap shown once."""
+    shown = [
+        f"{old} {'<->' if renames.get(new) == old else '->'} {new}"
+        for old, new in renames.items()
+        if renames.get(new) != old or old < new
+    ]
+    more = len(shown) - _SHOWN_RENAMES
+    return ", ".join(shown[:_SHOWN_RENAMES]) + (f" and {more} more" if more > 0 else "")
+
+
+def first_extra(items: Sequence[Hashable], others: Sequence[Hashable]) -> int | None:
+    """The index of the first item that has no partner left in `others`. Blank lines need none."""
+    available = Counter(others)
+    for index, item in enumerate(items):
+        available[item] -= 1
+        if available[item] < 0 and item != "":
+            return index
+    return None

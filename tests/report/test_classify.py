@@ -211,3 +211,17 @@ def test_cycles_and_deep_nesting_end():
     assert compare(cycle(1), cycle(1)).kind == "identical"
     assert compare(cycle(1), cycle(2)).evidence == "in result[1]: 1 against 2"
     assert compare(nest(1), nest(2)).evidence.endswith("[0][0]: 1 against 2")
+
+
+@pytest.mark.parametrize(("ulps", "kind"), [(32, "last-digits"), (33, "different")])
+def test_last_digits_of_a_double_are_the_same_in_data_and_in_source(ulps, kind):
+    a, b = 1.5, 1.5 + ulps * 2.0**-52
+    for holding in (float, np.atleast_1d, "w = {}".format, "double f() {{ return {}; }}".format):
+        assert compare(holding(a), holding(b)).kind == kind
+
+
+@pytest.mark.parametrize(("ulps", "kind"), [(4, "last-digits"), (5, "different")])
+def test_last_digits_of_a_single_are_the_same_in_data_and_in_source(ulps, kind):
+    a, b = 1.5, 1.5 + ulps * 2.0**-23
+    for holding in (np.float32, "float f() {{ return {}f; }}".format):
+        assert compare(holding(a), holding(b)).kind == kind

@@ -17,13 +17,10 @@ from spmdcache.languages.c.program import Program, build
 from spmdcache.languages.c.stack import headroom
 from spmdcache.languages.c.tokens import FLOAT, NotUnderstood
 from spmdcache.languages.c.tree import Rules, Symbol
-from spmdcache.languages.difference import Difference, Kind
+from spmdcache.languages.difference import Difference, Kind, last_digit_ulps, show_renames
 
-#: How far apart two literals may be and still differ only in their last digits. A unit in the
-#: sixteenth printed digit is already up to 9 ulp of a double.
-_DOUBLE_ULPS, _FLOAT_ULPS = 32, 4
 _FLOAT_LITERAL = re.compile(rf"(?<![\w.]){FLOAT.pattern}")
-_SHOWN_RENAMES, _SHOWN_WIDTH = 6, 60
+_SHOWN_WIDTH = 60
 
 _HEADINGS = {
     Kind.STATEMENT_ORDER: "independent statements in another order, from ",
@@ -86,7 +83,7 @@ def _classify(files: list[File]) -> Difference:
         return Difference(Kind.FORMATTING, "only blanks, comments or needless brackets differ")
     pair = _Pair.of(programs)
     if pair.same:
-        return Difference(Kind.RENAME, _show_renames(pair.renames()), pair.renames())
+        return Difference(Kind.RENAME, show_renames(pair.renames()), pair.renames())
     spots = pair.spots(operands_commute=False)
     pair = pair.arranged(operands=False)
     if pair.same:
@@ -132,7 +129,8 @@ def _near_literals(files: list[File]) -> dict[str, str]:
             nearest[literal] = lowest
         else:
             lowest, last_suffix = literal, suffix
-        limit = value + math.ulp(value) * (_FLOAT_ULPS * 2**29 if suffix == "f" else _DOUBLE_ULPS)
+        ulps = last_digit_ulps(4) * 2**29 if suffix == "f" else last_digit_ulps(8)  # of a double
+        limit = value + math.ulp(value) * ulps
     return nearest
 
 
@@ -168,16 +166,6 @@ def _difference(kind: Kind, spots: Spots, renames: dict[str, str]) -> Difference
         assert spot is not None
         evidence = f"line {spot.number}: `{spot.line(_SHOWN_WIDTH)}` is only in the {side}"
     if renames:
-        evidence += f"; renamed: {_show_renames(renames)}"
+        evidence += f"; renamed: {show_renames(renames)}"
     lines = first.line() if first else "", second.line() if second else ""
     return Difference(kind, _HEADINGS[kind] + evidence, renames, lines)
-
-
-def _show_renames(renames: dict[str, str]) -> str:
-    shown = [
-        f"{old} <-> {new}" if renames.get(new) == old else f"{old} -> {new}"
-        for old, new in renames.items()
-        if renames.get(new) != old or old < new
-    ]
-    more = len(shown) - _SHOWN_RENAMES
-    return ", ".join(shown[:_SHOWN_RENAMES]) + (f" and {more} more" if more > 0 else "")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from spmdcache.languages.c.program import Program
 from spmdcache.languages.c.tokens import NUMBER, Tokens, is_table, is_word
 from spmdcache.languages.c.tree import Block, Commutative, Node, Statement, Symbol, walk
+from spmdcache.languages.difference import first_extra
 
 _ENTRY_OR_COMMENT = re.compile(rf"//[^\n]*|/\*(?s:.*?)\*/|({NUMBER.pattern})")
 _SIGNED_ENTRY = re.compile(r"[^{},]+")
@@ -91,12 +91,8 @@ def _spot(tokens: Tokens, index: int | None) -> Spot | None:
 
 
 def _first_unmatched(own: list[tuple[int, int]], other: list[tuple[int, int]]) -> int | None:
-    available = Counter(signature for signature, _ in other)
-    for signature, at in own:
-        available[signature] -= 1
-        if available[signature] < 0:
-            return at
-    return None
+    index = first_extra([each for each, _ in own], [each for each, _ in other])
+    return None if index is None else own[index][1]
 
 
 def _first_other_token(a: Tokens, first: range, b: Tokens, second: range) -> tuple[int, int] | None:

@@ -2,42 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import sys
-import threading
 from collections.abc import Iterator
 
 from spmdcache.languages.c.tokens import MAX_NESTING
+from spmdcache.languages.threads import shared_by_threads
 
 # The parser takes about a dozen frames for each bracket. Calls between Python functions use
 # no C stack, so this is safe in a thread too.
 _FRAMES = 20 * MAX_NESTING
 
-_lock = threading.Lock()
-_users = 0
-_undo = contextlib.ExitStack()
 
-
-@contextlib.contextmanager
+@shared_by_threads
 def headroom() -> Iterator[None]:
-    """A deep stack, whatever the caller's depth, and no collector walking the caller's heap.
-
-    Both belong to the process, so the first thread to come sets them and the last resets them.
-    """
-    global _users
-    with _lock:
-        if _users == 0:
-            _undo.callback(sys.setrecursionlimit, sys.getrecursionlimit())
-            sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES)
-            if gc.isenabled():
-                _undo.callback(gc.enable)
-                gc.disable()
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if _users == 0:
-                _undo.close()
+    """Raise the recursion limit, and stop the garbage collector from walking the caller's heap."""
+    limit, collects = sys.getrecursionlimit(), gc.isenabled()
+    sys.setrecursionlimit(limit + _FRAMES)
+    gc.disable()
+    yield
+    if collects:
+        gc.enable()
+    sys.setrecursionlimit(limit)

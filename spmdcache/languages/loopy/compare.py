@@ -15,7 +15,7 @@ import loopy as lp
 import numpy as np
 
 from spmdcache.languages.data import compare_arrays
-from spmdcache.languages.difference import Difference, Kind
+from spmdcache.languages.difference import Difference, Kind, show_renames
 from spmdcache.languages.loopy.canonical.style import Style
 from spmdcache.languages.loopy.canonical.unit import Respelled, kernels_of, respell
 from spmdcache.languages.loopy.key.effects import Functions, effects_of, variables_in
@@ -36,7 +36,6 @@ _EXPLANATIONS = {
     Kind.SUMMATION_ORDER: "a sum or a product is taken in another order",
     Kind.LAST_DIGITS: "numbers differ in their last digits",
 }
-_SHOWN_RENAMES = 6
 _C_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.S)
 _C_QUOTED = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?<=include) *<[^>\n]*>"""
 _C_LAYOUT = re.compile(rf"{_C_QUOTED}|((?:\s|{_C_COMMENT.pattern})+)", re.S)
@@ -193,13 +192,7 @@ def _evidence(kind: Kind, renames: dict[str, str], lines: tuple[str, str] | None
     if kind is Kind.FORMATTING:
         return "only blanks, comments or the order of declarations differ"
     if kind is Kind.RENAME:
-        shown = [
-            f"{old} {'<->' if renames.get(new) == old else '->'} {new}"
-            for old, new in renames.items()
-            if renames.get(new) != old or old < new
-        ]
-        more = len(shown) - _SHOWN_RENAMES
-        return ", ".join(shown[:_SHOWN_RENAMES]) + (f" and {more} more" if more > 0 else "")
+        return show_renames(renames)
     parts = [_EXPLANATIONS[kind]] if kind in _EXPLANATIONS else []
     if lines is not None:
         parts.append(" against ".join(f"`{x}`" if x else "nothing" for x in excerpts(*lines)))

@@ -9,7 +9,6 @@ import dataclasses
 import enum
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
@@ -19,7 +18,7 @@ import pymbolic.primitives as p
 from loopy.symbolic import StringifyMapper
 from loopy.types import NumpyType
 
-from spmdcache.languages.difference import Kind
+from spmdcache.languages.difference import Kind, first_extra
 from spmdcache.languages.loopy.canonical.names import WORD
 from spmdcache.languages.loopy.canonical.unit import kernels_of
 from spmdcache.languages.loopy.key.encoding import Encoder, is_encoded, state
@@ -170,17 +169,8 @@ def _views(obj: Any, lines: list[str]) -> list[list[str]]:
 
 def _unmatched(left: list[str], right: list[str]) -> tuple[int | None, int | None] | None:
     """The first line of each side that the other has nowhere."""
-    first, second = _first_extra(left, right), _first_extra(right, left)
+    first, second = first_extra(left, right), first_extra(right, left)
     return None if first is None and second is None else (first, second)
-
-
-def _first_extra(lines: list[str], others: list[str]) -> int | None:
-    supply = Counter(others)
-    for place, line in enumerate(lines):
-        supply[line] -= 1
-        if line and supply[line] < 0:
-            return place
-    return None
 
 
 def _misplaced(left: list[str], right: list[str]) -> tuple[int, int] | None:

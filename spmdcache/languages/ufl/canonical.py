@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import copy
 import sys
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from ufl.core.interpolate import Interpolate
 from ufl.domain import MeshSequence
 from ufl.functionspace import BaseFunctionSpace
 
+from spmdcache.languages.threads import shared_by_threads
 from spmdcache.languages.ufl.anatomy import is_symbolic
 from spmdcache.languages.ufl.elements import class_name, is_a
 from spmdcache.languages.ufl.graph import Graph, Node, Term
@@ -24,6 +26,7 @@ from spmdcache.languages.ufl.graph import Graph, Node, Term
 # later, and all have as many digits: UFL sorts some operands by repr.
 _FIRST_COUNT = 10**12
 _compare_by_repr = ufl.sorting._cmp_terminal_by_repr
+_is_steady = contextvars.ContextVar("steady_order", default=False)
 
 
 def canonical_form(form: Any) -> Any:
@@ -57,15 +60,23 @@ def steady_order() -> Iterator[None]:
     """Have UFL compare mesh ids and counts as numbers, where it compares them as text.
 
     A form compiler sorts operands again at each pass, with indices that it draws itself, so
-    compile inside this block. Forms that other threads build meanwhile are valid as ever.
+    compile inside this block. Other threads are not affected.
     """
-    outermost = ufl.sorting._cmp_terminal_by_repr is not _compare
-    ufl.sorting._cmp_terminal_by_repr = _compare
+    token = _is_steady.set(True)
     try:
-        yield
+        with _comparison_replaced():
+            yield
     finally:
-        if outermost:
-            ufl.sorting._cmp_terminal_by_repr = _compare_by_repr
+        _is_steady.reset(token)
+
+
+@shared_by_threads
+def _comparison_replaced() -> Iterator[None]:
+    ufl.sorting._cmp_terminal_by_repr = lambda a, b: (
+        _compare(a, b) if _is_steady.get() else _compare_by_repr(a, b)
+    )
+    yield
+    ufl.sorting._cmp_terminal_by_repr = _compare_by_repr
 
 
 def _compare(a: Any, b: Any) -> int:

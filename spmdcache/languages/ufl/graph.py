@@ -8,10 +8,9 @@ indices are the same one. Commutative operands are in the order of their digests
 from __future__ import annotations
 
 import hashlib
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice, permutations
+from itertools import groupby, islice, permutations
 from typing import Any, NamedTuple
 
 from ufl import Measure, classes
@@ -165,14 +164,10 @@ def _pick(values: Numbers, places: Numbers) -> Numbers:
     return tuple([values[place] for place in places])
 
 
-def _rank_by_age(ages: Iterable[Age]) -> dict[Age, int]:
+def _rank_by_age(ages: set[Age]) -> dict[Age, int]:
     """Number the ages of each counter from 0, oldest first."""
-    seen: Counter[str] = Counter()
-    ranks = {}
-    for age in sorted(set(ages)):
-        ranks[age] = seen[age[0]]
-        seen[age[0]] += 1
-    return ranks
+    by_counter = groupby(sorted(ages), lambda age: age[0])
+    return {age: n for _, group in by_counter for n, age in enumerate(group)}
 
 
 def _order(term: Term) -> tuple[str, Numbers]:

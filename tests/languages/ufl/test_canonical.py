@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import ffcx.compiler
 import ffcx.options
 import numpy as np
@@ -139,3 +141,17 @@ def test_meshes_compare_as_numbers_only_inside_steady_order():
 def test_anything_else_is_refused():
     with pytest.raises(TypeError, match=r"takes UFL forms and expressions, not builtins\.float"):
         canonical_form(2.0)
+
+
+def test_steady_order_holds_for_exactly_the_threads_that_are_inside_it():
+    with history(9):
+        x, y = ufl.CellVolume(basix_mesh()), ufl.CellVolume(basix_mesh())
+    block = steady_order()
+    with ThreadPoolExecutor(1) as other:
+        with steady_order():
+            outside = other.submit(lambda: (x * y).ufl_operands).result()
+            other.submit(block.__enter__).result()
+        inside = other.submit(lambda: (x * y).ufl_operands).result()
+        other.submit(block.__exit__, None, None, None).result()
+    assert (inside, outside) == ((x, y), (y, x))
+    assert ufl.sorting._cmp_terminal_by_repr.__module__ == "ufl.sorting"

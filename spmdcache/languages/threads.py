@@ -1,0 +1,31 @@
+"""Temporary changes to the whole process, for blocks that may overlap in several threads."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+
+def shared_by_threads(
+    change: Callable[[], Iterator[None]],
+) -> Callable[[], contextlib.AbstractContextManager[None]]:
+    """Like `contextmanager`, but only the first block enters `change` and only the last exits."""
+    lock, undo, users = threading.Lock(), contextlib.ExitStack(), 0
+
+    @contextlib.contextmanager
+    def block() -> Iterator[None]:
+        nonlocal users
+        with lock:
+            if users == 0:
+                undo.enter_context(contextlib.contextmanager(change)())
+            users += 1
+        try:
+            yield
+        finally:
+            with lock:
+                users -= 1
+                if users == 0:
+                    undo.close()
+
+    return block
