@@ -48,7 +48,7 @@ class Capture(NamedTuple):
 
 
 class Usage:
-    """What the code under study is known to do so far. What it assigns is not an input."""
+    """What the code seen so far assigns and inspects. What it assigns is not an input."""
 
     def __init__(self) -> None:
         self.inspects = False  # it reads docstrings or annotations
@@ -74,7 +74,7 @@ class Usage:
             self.variables.add((_place(owner), path[-1]))
 
     def note_whole(self, value: object) -> None:
-        """The code has `value` itself in hand, so its methods and others may assign to it."""
+        """Record that the code uses `value` as a whole, and so may assign to its attributes."""
         if hasattr(value, "__dict__") and not isinstance(value, types.ModuleType):
             self._handled.add(id(value))
 

@@ -14,7 +14,7 @@ from spmdcache.keys.captures import UNBOUND, Binding, Capture, Usage, captures, 
 from spmdcache.keys.definitions import (
     CodeEncoder,
     defaults,
-    home,
+    defining_package,
     is_cached_function,
     label,
     members,
@@ -23,7 +23,7 @@ from spmdcache.keys.definitions import (
 from spmdcache.keys.origin import is_installed
 from spmdcache.keys.parts import Part, combine, hexdigest
 from spmdcache.keys.relations import Related
-from spmdcache.keys.tracking import CaptureEncoder, State, Tracked, place_among, track
+from spmdcache.keys.tracking import CaptureEncoder, State, Tracked, index_among, track
 from spmdcache.keys.values import is_ambient, is_definition
 
 
@@ -36,7 +36,7 @@ class Snapshot(NamedTuple):
 
 
 class CodeFingerprint(NamedTuple):
-    """An identity at one moment. It holds while each of `bindings` is unchanged."""
+    """The digest of a function's code and captures. Valid while `bindings` are unchanged."""
 
     digest: str
     parts: Mapping[str, Part]
@@ -48,7 +48,7 @@ class CodeFingerprint(NamedTuple):
 
 
 class Identity:
-    """Reads `subject` again only when a name that it depends on has been rebound.
+    """Computes the fingerprint of `subject`, again whenever a name that it uses is rebound.
 
     With `opaque`, `extras` stand in for the subject's code. With `binds_defaults`, the caller
     keys the subject's default arguments itself. The code that gets an `argument` may inspect
@@ -77,15 +77,15 @@ class Identity:
         self.latest: CodeFingerprint | None = None
 
     def read(self) -> CodeFingerprint:
-        reading = self.latest
-        if reading is not None:
-            for namespace, name, value in reading.bindings:
+        fingerprint = self.latest
+        if fingerprint is not None:
+            for namespace, name, value in fingerprint.bindings:
                 if namespace.get(name, UNBOUND) is not value:
                     break
             else:
-                return reading
-        self.latest = reading = self._walk()
-        return reading
+                return fingerprint
+        self.latest = fingerprint = self._walk()
+        return fingerprint
 
     def _walk(self) -> CodeFingerprint:
         usage = Usage()
@@ -93,7 +93,7 @@ class Identity:
             known = len(usage)
             walk = _Walk(self, usage)
             if len(usage) == known:
-                return walk.reading()
+                return walk.fingerprint()
 
 
 class KeyEncoder(CodeEncoder):
@@ -108,11 +108,11 @@ class KeyEncoder(CodeEncoder):
 
     def own_definition(self, value: Any) -> object:
         reader = _class_identity if isinstance(value, type) else Identity
-        reading = reader(value, ignore=self._ignore, argument=True).read()
-        self.packages |= reading.packages
-        self.related += reading.related
-        self.readings += (reading,)
-        return (label(value), reading.digest)
+        fingerprint = reader(value, ignore=self._ignore, argument=True).read()
+        self.packages |= fingerprint.packages
+        self.related += fingerprint.related
+        self.readings += (fingerprint,)
+        return (label(value), fingerprint.digest)
 
 
 # Never evicted: ranks would read a class again at different times.
@@ -142,7 +142,7 @@ class _Walk:
         while self._queue:
             self._visit(self._queue.popleft())
 
-    def reading(self) -> CodeFingerprint:
+    def fingerprint(self) -> CodeFingerprint:
         if self._problems:
             raise UnkeyableError(self._problems[0])
         parts = {}
@@ -171,24 +171,24 @@ class _Walk:
             return
         if is_definition(identity.subject):
             part = "code" if own else f"helper {name_of(identity.subject)}"
-            self._entries[part].append((f"{owner} {self._meet(visit)}", ""))
+            self._entries[part].append((f"{owner} {self._enqueue(visit)}", ""))
         else:
             self._value("code", owner, identity.subject, visit)
 
-    def _meet(self, visit: _Visit) -> str:
+    def _enqueue(self, visit: _Visit) -> str:
         """Queue a definition if it is new, and return its name within this walk."""
         name = label(visit.subject)
-        twins = self._found.definitions.setdefault(name, [])
-        known = len(twins)
-        place = place_among(twins, visit.subject)
+        namesakes = self._found.definitions.setdefault(name, [])
+        known = len(namesakes)
+        place = index_among(namesakes, visit.subject)
         if place == known:
             self._queue.append(visit)
         return f"{name} {place}"
 
     def _visit(self, visit: _Visit) -> None:
         subject = visit.subject
-        owner = self._meet(visit)
-        self._found.packages.add(home(subject))
+        owner = self._enqueue(visit)
+        self._found.packages.add(defining_package(subject))
         if is_cached_function(subject):
             if subject._identity is not self._root:
                 self._cached_function(subject._identity, owner, own=visit.own)
@@ -208,7 +208,7 @@ class _Walk:
         function = visit.subject
         if not visit.own:
             self._entries[f"helper {name_of(function)}"].append((owner, ""))
-        is_library = not visit.own and is_installed(home(function))
+        is_library = not visit.own and is_installed(defining_package(function))
         if not is_library:
             self._usage.note(function)
             self._found.packages |= imported_packages(function)
@@ -260,9 +260,9 @@ class _Walk:
         self._found.packages |= found.packages
         self._found.related += found.related
         wrapped = getattr(visit.subject, "__wrapped__", None)
-        met = [
-            self._meet(_Visit(definition, visit.identity, visit.own and definition is wrapped))
+        reached = [
+            self._enqueue(_Visit(definition, visit.identity, visit.own and definition is wrapped))
             for name in sorted(found.definitions)
             for definition in found.definitions[name]
         ]
-        self._entries[part].append((f"{owner} {digest.hex()} {met}", shown))
+        self._entries[part].append((f"{owner} {digest.hex()} {reached}", shown))

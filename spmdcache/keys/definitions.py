@@ -1,4 +1,4 @@
-"""Functions, classes and modules: their names in a key, and which must be read for more."""
+"""The names of functions, classes and modules in a key, and which are keyed by their code too."""
 
 from __future__ import annotations
 
@@ -33,25 +33,27 @@ class CodeEncoder(Encoder):
         # What a user's __getstate__ drops, often a callback, can still shape the result.
         for cls in type(value).__mro__:
             if not vars(cls).keys().isdisjoint(("__getstate__", "__reduce__", "__reduce_ex__")):
-                return pickled if is_installed(home(cls)) else object.__getstate__(value)
+                return (
+                    pickled if is_installed(defining_package(cls)) else object.__getstate__(value)
+                )
         return pickled
 
     def definition(self, value: Any) -> object:
         if isinstance(value, types.CodeType):
             return scan(value).digest
-        self.packages.add(home(value))
-        return self.own_definition(value) if _needs_reading(value) else label(value)
+        self.packages.add(defining_package(value))
+        return self.own_definition(value) if _is_keyed_by_code(value) else label(value)
 
     def own_definition(self, value: Any) -> object:
         raise NotImplementedError
 
 
 def is_cached_function(value: object) -> bool:
-    """For a definition: the only other kind."""
+    """Whether a value for which `is_definition` holds is a cached function."""
     return not isinstance(value, (types.FunctionType, type, types.ModuleType))
 
 
-def home(value: Any) -> str:
+def defining_package(value: Any) -> str:
     """The top-level package that defines `value`, whatever `functools.wraps` has claimed."""
     if isinstance(value, types.FunctionType):
         return package_of(value.__globals__.get("__name__", "__main__"))
@@ -80,7 +82,7 @@ def label(value: Any) -> str:
         return f"module {value.__name__} {version if isinstance(version, str) else ''}"
     name, code = name_of(value), ""
     if isinstance(value, types.FunctionType):
-        is_pinned = name in _RELEASED_CODE and home(value) == "spmdcache"
+        is_pinned = name in _RELEASED_CODE and defining_package(value) == "spmdcache"
         code = _RELEASED_CODE[name] if is_pinned else scan(value.__code__).digest
     return f"{module_of(value)} {name} {code}"
 
@@ -92,7 +94,7 @@ def defaults(function: types.FunctionType) -> Iterator[tuple[str, object]]:
 
 
 def members(owner: type | types.ModuleType) -> Iterator[tuple[str, object]]:
-    """What the user put in a class or module, and not what appears there with use."""
+    """The members that the user put in a class or module, without those that Python adds."""
     for name, value in sorted(vars(owner).items(), key=lambda member: member[0]):
         if isinstance(value, types.ModuleType) and value.__name__.startswith(f"{owner.__name__}."):
             continue  # a submodule, which some ranks may not have imported
@@ -102,7 +104,7 @@ def members(owner: type | types.ModuleType) -> Iterator[tuple[str, object]]:
 
 def source_folders(module: types.ModuleType) -> list[str]:
     """The folders of one of the user's packages, for what its members do not reach."""
-    own = not is_installed(home(module))
+    own = not is_installed(defining_package(module))
     return [os.fspath(folder) for folder in vars(module).get("__path__", ())] if own else []
 
 
@@ -115,9 +117,9 @@ def _is_bookkeeping(owner: object, name: str, value: object) -> bool:
     return name in _DERIVED or (name.startswith(mark) and name.endswith(mark))
 
 
-def _needs_reading(value: Any) -> bool:
-    """Installed code goes by its name, unless a factory made it: then the name says too little."""
-    if is_cached_function(value) or not is_installed(home(value)):
+def _is_keyed_by_code(value: Any) -> bool:
+    """True for the user's code, and for installed code from a factory, whose name says little."""
+    if is_cached_function(value) or not is_installed(defining_package(value)):
         return True
     if isinstance(value, types.FunctionType):
         return "<" in name_of(value)

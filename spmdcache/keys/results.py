@@ -10,7 +10,7 @@ from spmdcache.keys.values import Encoder, Node
 
 
 class _ContentEncoder(Encoder):
-    """Code goes by name, as it does through pickle, and dicts compare as `==` does."""
+    """Digests functions and classes by name, as pickle does, and ignores the order of dicts."""
 
     __slots__ = ()
 

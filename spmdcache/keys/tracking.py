@@ -1,4 +1,4 @@
-"""Captured objects over time.
+"""Tracks changes to captured objects, and who made them.
 
 What a generator does to an object, such as filling a memo, is not an input, and happens only
 on the ranks that generate. What the rest of the program does to it is an input. The two are
@@ -19,7 +19,7 @@ from spmdcache.keys.values import ATOMS, is_definition
 
 
 class CaptureEncoder(CodeEncoder):
-    """Names the definitions in a captured value, and leaves reading them to the caller."""
+    """Digests a captured value. Definitions in it go by name, and are listed for the caller."""
 
     __slots__ = ("definitions",)
 
@@ -28,16 +28,16 @@ class CaptureEncoder(CodeEncoder):
         self.definitions: dict[str, list[Any]] = {}
 
     def own_definition(self, value: Any) -> object:
-        return label(value), place_among(self.definitions.setdefault(label(value), []), value)
+        return label(value), index_among(self.definitions.setdefault(label(value), []), value)
 
 
-def place_among(twins: list[Any], value: object) -> int:
-    """Closures of one factory share a label; the order in which they are met parts them."""
-    for place, twin in enumerate(twins):
-        if twin is value:
+def index_among(namesakes: list[Any], value: object) -> int:
+    """The index of `value` among definitions with one label, such as a factory's closures."""
+    for place, namesake in enumerate(namesakes):
+        if namesake is value:
             return place
-    twins.append(value)
-    return len(twins) - 1
+    namesakes.append(value)
+    return len(namesakes) - 1
 
 
 class State(NamedTuple):
@@ -55,7 +55,7 @@ class State(NamedTuple):
 
 
 class Tracked:
-    """One object, for all the functions that capture it."""
+    """One captured object, shared by all the functions that capture it."""
 
     def __init__(self, value: object) -> None:
         self.value = value
@@ -87,7 +87,7 @@ def track(value: object) -> tuple[Tracked, State]:
 
 @contextlib.contextmanager
 def generating(objects: Collection[Tracked]) -> Iterator[None]:
-    """Changes to `objects` within this block are a generator's."""
+    """Attribute the changes to `objects` within this block to a generator."""
     for each in objects:
         each.state()
         each._generators += 1

@@ -92,7 +92,7 @@ class _Frame:
 
 
 def is_ambient(value: object) -> bool:
-    """Communicators and loggers say where code runs, not what it computes."""
+    """Whether `value` is a communicator or a logger, neither of which affects a result."""
     return _rule_for(type(value)) is _ambient  # type: ignore[arg-type]
 
 
@@ -217,7 +217,7 @@ def _array(encoder: Encoder, value: Any) -> Node:
     from spmdcache.keys import arrays
 
     mask = getattr(value, "mask", None)
-    extra = _tidy(value, getattr(value, "__dict__", None)) if mask is None else mask
+    extra = _without_memos(value, getattr(value, "__dict__", None)) if mask is None else mask
     return Node(b"array", [type(value).__name__, *arrays.contents(value), extra])
 
 
@@ -233,11 +233,13 @@ def _method(encoder: Encoder, value: Any) -> Node:
 
 
 def _set_subclass(encoder: Encoder, value: Any) -> Node:
-    return Node(b"set", [type(value), frozenset(value), _tidy(value, object.__getstate__(value))])
+    return Node(
+        b"set", [type(value), frozenset(value), _without_memos(value, object.__getstate__(value))]
+    )
 
 
 def _instance(encoder: Encoder, value: Any) -> Node:
-    """An object is what pickle would rebuild it from. Its bytes would depend on sharing."""
+    """Key an object by what pickle would rebuild it from; pickle's bytes depend on sharing."""
     cls = type(value)
     if cls is object:
         raise UnkeyableError("a bare object() has nothing but its address")
@@ -252,14 +254,14 @@ def _instance(encoder: Encoder, value: Any) -> Node:
         encoder.packages.add(str(module).partition(".")[0])
         return Node(b"global", [cls, module, recipe, getattr(value, "__wrapped__", None)])
     build, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
-    state = _tidy(value, encoder.state(value, state))
+    state = _without_memos(value, encoder.state(value, state))
     return Node(b"object", [cls, build, arguments, state, list(items or ()), list(pairs or ())])
 
 
-def _tidy(value: object, state: object) -> object:
+def _without_memos(value: object, state: object) -> object:
     """Attributes, less the memos that only the ranks that used `value` would have."""
     if type(state) is tuple and len(state) == 2:  # a __dict__ and slots
-        return tuple(_tidy(value, half) if type(half) is dict else half for half in state)
+        return tuple(_without_memos(value, half) if type(half) is dict else half for half in state)
     if type(state) is not dict or not all(type(name) is str for name in state):
         return state
     kept = {

@@ -1,4 +1,4 @@
-"""One spelling for generated code that means the same. No MPI, no I/O."""
+"""The canonical form of a result: each value inside it is rewritten by its language."""
 
 from __future__ import annotations
 

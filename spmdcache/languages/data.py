@@ -20,7 +20,7 @@ _NAME = re.compile(r"\b([A-Za-z_]\w*)")
 
 
 def compare_numbers(a: complex, b: complex) -> Difference:
-    """For floats and complex numbers. NaN equals NaN; the two zeros are not identical."""
+    """Compare floats or complex numbers. NaN equals NaN; the two zeros are not identical."""
     if repr(a) == repr(b):
         return Difference(Kind.IDENTICAL)
     close = _close(a.real, b.real) and _close(a.imag, b.imag)
@@ -80,7 +80,7 @@ def _float_changes(x: Any, y: Any) -> tuple[Any, Any]:
 
 
 def compare_text(a: str, b: str) -> Difference:
-    """For unequal texts. Only a language that we parse can be said to keep its meaning."""
+    """Compare unequal texts. Only a language that we parse can be said to keep its meaning."""
     tree = _python_tree(a)
     if tree is not None and tree == _python_tree(b):
         return Difference(Kind.FORMATTING, "Python that differs only in layout and comments")
@@ -119,7 +119,7 @@ def _only_last_digits(a: str, b: str) -> bool:
 
 
 def _hint(a: str, b: str) -> str:
-    """What the texts seem to differ in, which is short of a promise."""
+    """A guess at what the texts differ in, for the evidence."""
     if a.split() == b.split():
         what = "blanks"
     elif sorted(a.split("\n")) == sorted(b.split("\n")):

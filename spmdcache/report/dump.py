@@ -108,7 +108,7 @@ def _examine(variants: list[Variant]) -> Iterator[_Examined]:
 
 
 def _classify(first: Variant, other: Variant) -> Difference:
-    """Evidence is best given in the generator's own names, of which the store keeps none.
+    """Compare two variants, as generated if possible, so that evidence has the user's names.
 
     The canonical forms decide if they are closer: `canonical=` may drop a date, say.
     """
@@ -186,7 +186,7 @@ def _canonical_diff(first: _Examined, other: _Examined) -> str:
 
 
 def _short_diff(first: _Examined, other: _Examined) -> list[str]:
-    """Of the raw and the canonical diff, the one with less noise."""
+    """The start of the raw or the canonical diff, whichever is shorter."""
     diffs = filter(None, [_raw_diff(first, other), _canonical_diff(first, other)])
     shorter = min(diffs, key=lambda diff: diff.count("\n"), default="")
     return ["  " + line for line in head(shorter, _DIFF_LINES_IN_MESSAGE)]

@@ -1,4 +1,4 @@
-"""What about this process could make it generate other code than its peers do."""
+"""The facts about this process that could make its code differ from another rank's."""
 
 from __future__ import annotations
 

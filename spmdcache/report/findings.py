@@ -159,7 +159,7 @@ class Report:
 
     @classmethod
     def from_data(cls, content: Mapping[str, Any]) -> Report:
-        """Damage shows as a `LookupError`, `TypeError`, `AttributeError` or `ValueError`."""
+        """Read `report.json`. Raises `LookupError`, `TypeError`, `AttributeError`, `ValueError`."""
         variants = [
             Finding(
                 str(each["name"]),

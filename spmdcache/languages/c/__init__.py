@@ -1,6 +1,7 @@
 """Canonical C.
 
-text -> tokens -> pycparser's tree -> our tree, with dependences -> ranks -> order -> names -> text
+The text is split into tokens and parsed by pycparser. From that we build a tree with dependences,
+colour its nodes by structure, sort statements and operands, choose names, and print it.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from spmdcache.languages.c.ordering import arrange
 from spmdcache.languages.c.parser import parse
 from spmdcache.languages.c.printer import choose_names, render
 from spmdcache.languages.c.program import build
-from spmdcache.languages.c.stack import headroom
+from spmdcache.languages.c.stack import deep_stack
 from spmdcache.languages.c.tokens import NotUnderstood
 from spmdcache.languages.c.tree import Rules
 
@@ -22,15 +23,15 @@ def canonicalize_c(
     text: str, *, keep: frozenset[str] = frozenset(), entry_points: frozenset[str] | None = None
 ) -> str:
     """The canonical form of a C file, or `text` itself if it is not C that we understand."""
-    with headroom():
+    with deep_stack():
         try:
-            return _settled(text, Rules(keep, entry_points))
+            return _fixed_point(text, Rules(keep, entry_points))
         except (NotUnderstood, RecursionError):
             return text
 
 
-def _settled(text: str, rules: Rules) -> str:
-    """Where position broke a tie the new positions may break it otherwise, so go on to a repeat."""
+def _fixed_point(text: str, rules: Rules) -> str:
+    """Repeat until the text recurs: a tie broken by position may go otherwise in the next pass."""
     seen = [text]
     for _ in range(_MAX_PASSES):
         result, tied = _one_pass(seen[-1], rules)

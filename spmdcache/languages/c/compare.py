@@ -1,4 +1,4 @@
-"""Tells how two C files differ: by the mildest change that makes them one text."""
+"""Classifies how two C files differ, by the mildest rewrite that makes them equal."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from pycparser import c_ast
 
-from spmdcache.languages.c.locate import Spots, first_difference
+from spmdcache.languages.c.locate import Locations, first_difference
 from spmdcache.languages.c.ordering import arrange
 from spmdcache.languages.c.parser import File, parse, parse_tokens
 from spmdcache.languages.c.printer import choose_names, render
 from spmdcache.languages.c.program import Program, build
-from spmdcache.languages.c.stack import headroom
+from spmdcache.languages.c.stack import deep_stack
 from spmdcache.languages.c.tokens import FLOAT, NotUnderstood
 from spmdcache.languages.c.tree import Rules, Symbol
 from spmdcache.languages.difference import Difference, Kind, last_digit_ulps, show_renames
@@ -48,16 +48,16 @@ class _Pair(NamedTuple):
         return self.texts[0] == self.texts[1]
 
     def arranged(self, *, operands: bool = True) -> _Pair:
-        """Reorders the programs in place."""
+        """Put both programs in canonical order, in place."""
         for program in self.programs:
             arrange(program.root, operands=operands)
         return _Pair.of(self.programs)
 
-    def spots(self, *, operands_commute: bool = True) -> Spots:
+    def locations(self, *, operands_commute: bool = True) -> Locations:
         return first_difference(*self.programs, operands_commute=operands_commute)
 
     def renames(self) -> dict[str, str]:
-        """Where one name is used in several scopes, its first new name is given."""
+        """Map the first side's names to the second's; for a name in several scopes, the first."""
         renames: dict[str, str] = {}
         for old, new in zip(*self.names, strict=True):
             if old.name != new.name:
@@ -66,8 +66,8 @@ class _Pair(NamedTuple):
 
 
 def compare_c(a: str, b: str) -> Difference | None:
-    """None if either text is not C that we understand."""
-    with headroom():
+    """How two C files differ, or None if either is not C that we understand."""
+    with deep_stack():
         try:
             first = parse(a)
             return Difference(Kind.IDENTICAL) if a == b else _classify([first, parse(b)])
@@ -84,28 +84,28 @@ def _classify(files: list[File]) -> Difference:
     pair = _Pair.of(programs)
     if pair.same:
         return Difference(Kind.RENAME, show_renames(pair.renames()), pair.renames())
-    spots = pair.spots(operands_commute=False)
+    locations = pair.locations(operands_commute=False)
     pair = pair.arranged(operands=False)
     if pair.same:
-        return _difference(Kind.STATEMENT_ORDER, spots, pair.renames())
+        return _difference(Kind.STATEMENT_ORDER, locations, pair.renames())
     pair = pair.arranged()
     if pair.same:
-        return _difference(Kind.OPERAND_ORDER, spots, pair.renames())
-    return _by_values(files, dataclasses.replace(rules, reassociate=True), pair.spots())
+        return _difference(Kind.OPERAND_ORDER, locations, pair.renames())
+    return _by_values(files, dataclasses.replace(rules, reassociate=True), pair.locations())
 
 
-def _by_values(files: list[File], rules: Rules, spots: Spots) -> Difference:
-    """The kinds that do not promise the same results."""
+def _by_values(files: list[File], rules: Rules, locations: Locations) -> Difference:
+    """Try the kinds that may change results: summation order, then last digits."""
     pair = _Pair.of([build(file, rules) for file in files]).arranged()
     if pair.same:
-        return _difference(Kind.SUMMATION_ORDER, spots, pair.renames())
-    spots = pair.spots()
+        return _difference(Kind.SUMMATION_ORDER, locations, pair.renames())
+    locations = pair.locations()
     if nearest := _near_literals(files):
-        pair = _Pair.of([build(_respelled(file, nearest), rules) for file in files]).arranged()
+        pair = _Pair.of([build(_with_literals(file, nearest), rules) for file in files]).arranged()
         if pair.same:
-            return _difference(Kind.LAST_DIGITS, spots, pair.renames())
-        spots = pair.spots()
-    return _difference(Kind.DIFFERENT, spots, {})
+            return _difference(Kind.LAST_DIGITS, locations, pair.renames())
+        locations = pair.locations()
+    return _difference(Kind.DIFFERENT, locations, {})
 
 
 def _has_public_function(file: File) -> bool:
@@ -114,7 +114,7 @@ def _has_public_function(file: File) -> bool:
 
 
 def _near_literals(files: list[File]) -> dict[str, str]:
-    """For each literal that is a few ulp above another of its type, the lowest in that row."""
+    """Map each literal that is a few ulp above another of its type to the lowest in its chain."""
     literals = {
         literal
         for file in files
@@ -147,7 +147,7 @@ def _value(literal: str) -> tuple[str, float]:
     return literal[len(digits) :].lower(), value
 
 
-def _respelled(file: File, nearest: dict[str, str]) -> File:
+def _with_literals(file: File, nearest: dict[str, str]) -> File:
     texts = [
         _FLOAT_LITERAL.sub(lambda m: nearest.get(m[0], m[0]), t) if _holds_numbers(t) else t
         for t in file.tokens.texts
@@ -155,16 +155,16 @@ def _respelled(file: File, nearest: dict[str, str]) -> File:
     return parse_tokens(dataclasses.replace(file.tokens, texts=texts))
 
 
-def _difference(kind: Kind, spots: Spots, renames: dict[str, str]) -> Difference:
-    first, second = spots
+def _difference(kind: Kind, locations: Locations, renames: dict[str, str]) -> Difference:
+    first, second = locations
     if first and second:
         where = f"line {first.number}"
         where += "" if first.number == second.number else f" and line {second.number}"
         evidence = f"{where}: `{first.line(_SHOWN_WIDTH)}` against `{second.line(_SHOWN_WIDTH)}`"
     else:
-        spot, side = (first, "first") if first else (second, "second")
-        assert spot is not None
-        evidence = f"line {spot.number}: `{spot.line(_SHOWN_WIDTH)}` is only in the {side}"
+        location, side = (first, "first") if first else (second, "second")
+        assert location is not None
+        evidence = f"line {location.number}: `{location.line(_SHOWN_WIDTH)}` is only in the {side}"
     if renames:
         evidence += f"; renamed: {show_renames(renames)}"
     lines = first.line() if first else "", second.line() if second else ""

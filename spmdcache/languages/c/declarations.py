@@ -15,7 +15,7 @@ from spmdcache.languages.c.tree import (
     ARITHMETIC,
     UNKNOWN,
     Block,
-    Frozen,
+    KeepVerbatim,
     Literal,
     Node,
     Place,
@@ -53,14 +53,14 @@ class Declarations:
         self._opaque = "?v" if self._has_volatile else UNKNOWN
 
     def declare(self, ast: c_ast.Decl, place: str, body: Block | None = None) -> list[str | Node]:
-        """The specifiers, then the rest. With `body`, parameters are declared there, later."""
+        """Declare a name; return its specifiers, then the rest. Parameters wait for `body`."""
         if ast.name == VERBATIM:
-            raise Frozen
+            raise KeepVerbatim
         if ast.name is None:  # only a struct or an enum
             if ast.quals or ast.storage:
-                raise Frozen
+                raise KeepVerbatim
             if place != "file":
-                self._scope.wall()
+                self._scope.name_barrier()
             return [self._base(ast.type)[0], ""]
         if isinstance(ast, c_ast.Typedef):
             return self._typedef(ast)
@@ -70,7 +70,7 @@ class Declarations:
             bound = getattr(ast.type, "dim_quals", None) or ()
             ctype = self._pointer(bound) + (ctype[1:] if ctype[0] == "A" else ctype)
         if place in ("local", "counter") and ("extern" in self._storage(ast) or ctype[0] == "F"):
-            raise Frozen  # another name for something at file scope
+            raise KeepVerbatim  # another name for something at file scope
         symbol = self._symbol(ast, ctype, place)
         parts = [declarator.specifiers, *declarator.around(symbol)]
         if ast.init is not None:
@@ -90,7 +90,7 @@ class Declarations:
                 specifiers, *rest = self.declare(parameter, "parameter")
                 nodes.append(sequence(specifiers, " ", *rest))
             else:
-                raise Frozen
+                raise KeepVerbatim
         return listed("(", nodes, ")")
 
     def can_hoist(self, ast: c_ast.Node, node: Node) -> bool:
@@ -112,7 +112,7 @@ class Declarations:
         symbol.exposed |= ctype[0] == UNKNOWN
         if ctype[-1] == "v" and place in ("local", "counter"):
             scope.barrier()
-        scope.reaches_out |= bool(self._storage(ast)) and not symbol.constant
+        scope.impure |= bool(self._storage(ast)) and not symbol.constant
         if place != "file":
             scope.access(Place(symbol), write=True)
             return symbol
@@ -143,8 +143,8 @@ class Declarations:
         scope.use_name(ast.name, declares=True)
         if not scope.at_file_scope:
             if declarator.type[0] == "F":
-                raise Frozen  # what it declares is no variable
-            scope.wall()
+                raise KeepVerbatim  # what it declares is no variable
+            scope.name_barrier()
             scope.typedefs[ast.name] = UNKNOWN  # it may hide another, and only for a while
         return [declarator.specifiers, *declarator.around(ast.name)]
 
@@ -158,7 +158,7 @@ class Declarations:
         return node
 
     def _declarator(self, ast: c_ast.Node, *, with_parameters: bool = True) -> Declarator:
-        """Without `with_parameters`, `right` starts where the function's own would end."""
+        """Read a declarator. Without `with_parameters`, leave out the function's own list."""
         left, layers = "", ""
         right: list[str | Node] = []
         qualifiers = list(ast.quals or ())
@@ -201,18 +201,18 @@ class Declarations:
             with self._scope.inside(Block()):
                 return [self.parameters(ast)]
         if not isinstance(ast, c_ast.ArrayDecl):
-            raise Frozen
+            raise KeepVerbatim
         words = " ".join(ast.dim_quals)
         if ast.dim is None:
             return [f"[{words}]"]
         if isinstance(ast.dim, c_ast.ID) and ast.dim.name == "*":
-            raise Frozen
+            raise KeepVerbatim
         bound = self.expressions.argument(ast.dim)
         opening = f"[{words} " if words else "["
         return [opening, bound.form[0] if isinstance(bound, Literal) else bound, "]"]
 
     def _specifiers(self, ast: c_ast.Node, base: str) -> str:
-        """In one order: macros and attributes, storage, qualifiers, type."""
+        """Sort specifiers: macros and attributes, storage, qualifiers, type."""
         qualifiers = ast.quals or ()
         return " ".join(
             [word for word in qualifiers if word not in vocabulary.KEYWORDS]
@@ -229,7 +229,7 @@ class Declarations:
         return "P"
 
     def _may_be_volatile(self, qualifier: str) -> bool:
-        """Also notes the names that the qualifier, which may be an attribute, mentions."""
+        """Whether a qualifier or attribute may mean volatile. Records the names it mentions."""
         scope = self._scope
         if qualifier in vocabulary.HARMLESS and qualifier not in scope.macros.roles:
             return False
@@ -237,7 +237,7 @@ class Declarations:
         meant = {t for word in words for meaning in scope.macros.meanings(word) for t in meaning}
         meant.update(*map(scope.macros.reach, words))
         if meant & {"cleanup", "__cleanup__"}:
-            raise Frozen  # a hidden call, in the order of the declarations
+            raise KeepVerbatim  # a hidden call, in the order of the declarations
         scope.pin_words(words + [word for token in meant for word in WORD.findall(token)])
         if meant & vocabulary.ATTRIBUTES:
             if scope.at_file_scope:  # constructors and sections go by position
@@ -254,7 +254,7 @@ class Declarations:
         if type(ast) in _TAGS:
             return self._tagged(ast), ARITHMETIC if isinstance(ast, c_ast.Enum) else self._opaque
         if not isinstance(ast, c_ast.IdentifierType):
-            raise Frozen
+            raise KeepVerbatim
         for word in ast.names:
             if word not in vocabulary.KEYWORDS:
                 self._scope.use_name(word)
@@ -272,10 +272,10 @@ class Declarations:
         return UNKNOWN if first == "void" else None
 
     def _tagged(self, ast: c_ast.Node) -> str:
-        """A definition of a struct, union or enum is printed as it is written."""
+        """Read a struct, union or enum. Its definition is printed as it is written."""
         scope, tokens, keyword = self._scope, self._scope.file.tokens, _TAGS[type(ast)]
         if ast.name == VERBATIM:
-            raise Frozen
+            raise KeepVerbatim
         members = ast.values if keyword == "enum" else ast.decls
         if ast.name is not None:
             tag = ast.name
@@ -286,7 +286,7 @@ class Declarations:
             if scope.at_file_scope:
                 self._defined_tags.add(tag)
                 # It may complete a type that later items use through a typedef or a variable.
-                scope.anchored |= is_known
+                scope.keeps_position |= is_known
         start = ast.coord.line
         while tokens.texts[start] != keyword:
             start -= 1
@@ -294,9 +294,9 @@ class Declarations:
         self._note_members(keyword, members)
         texts = tokens.texts[start:end]
         scope.pin_words([word for text in texts if text[0] != "#" for word in split(text)])
-        scope.anchored |= any(word in scope.macros.roles for word in filter(is_word, texts))
+        scope.keeps_position |= any(word in scope.macros.roles for word in filter(is_word, texts))
         if not scope.at_file_scope:
-            scope.wall()
+            scope.name_barrier()
         lines = lay_out(tokens, start, end, exact=False)
         return "".join(line for _, line in lines).rstrip()
 

@@ -52,7 +52,7 @@ def _add(effects: Effects, key: Hashable, write: bool, group: Hashable) -> None:
 
 
 def _total(statement: Statement) -> Place | None:
-    """What the statement adds to, provided that the addend does not depend on it."""
+    """The place that a statement adds to, provided that the addend does not depend on it."""
     total = statement.total
     if total is None:
         return None
@@ -163,17 +163,17 @@ def is_barrier(statement: Statement) -> bool:
 
 
 def assign_levels(statements: Sequence[Statement]) -> None:
-    """Hoisted declarations get the level of the last wall, and so come right after it."""
+    """Set each statement's level. Hoisted declarations come right after the last name barrier."""
     writes: dict[Hashable, _Highest] = {}
     touches: dict[Hashable, _Highest] = {}
-    wall = floor = top = 0
+    last_name_barrier = floor = top = 0
     for statement in statements:
         if statement.hoisted:
-            statement.level = wall
+            statement.level = last_name_barrier
             continue
         if is_barrier(statement):
             statement.level = floor = top = top + 1
-            wall = top if statement.wall else wall
+            last_name_barrier = top if statement.name_barrier else last_name_barrier
             continue
         level = floor
         for key, (write, group) in statement.effects.items():

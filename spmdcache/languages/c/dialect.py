@@ -41,7 +41,7 @@ _BEFORE_PRAGMA = (*_STARTS_STATEMENT, "RPAREN", "ELSE", "DO", "COLON")
 
 @dataclass(slots=True)
 class Token:
-    """As pycparser wants it. `lineno` is our token's index, which nodes then carry."""
+    """A token for pycparser. `lineno` holds our token's index, which its nodes then carry."""
 
     type: str
     value: str
@@ -57,7 +57,7 @@ class Item:
     start: int
     end: int
     #: Its tokens must stay as they are, because the parser's tree does not tell all.
-    frozen: bool = False
+    verbatim: bool = False
     plain: list[Token] = field(default_factory=list)
     nodes: list[c_ast.Node] = field(default_factory=list)
 
@@ -124,7 +124,7 @@ class Translator:
             for index, line in enumerate(lines, start):
                 item.plain += [Token("PPPRAGMA", "", index), Token("PPPRAGMASTR", line, index)]
         else:
-            item.frozen = True
+            item.verbatim = True
         return end
 
     def _special(self, item: Item, index: int) -> int:
@@ -139,7 +139,7 @@ class Translator:
             return self._attribute(item, index)
         if text in vocabulary.LITERAL_MACROS:
             item.plain.append(Token(_LITERAL, join(self._texts[index:end]), index))
-        item.frozen |= text == "_Pragma" or any(map(is_word, self._texts[index + 1 : end]))
+        item.verbatim |= text == "_Pragma" or any(map(is_word, self._texts[index + 1 : end]))
         return end
 
     def _attribute(self, item: Item, index: int) -> int:
@@ -152,7 +152,7 @@ class Translator:
             trails and before not in ("ID", "RPAREN", "RBRACKET")
         )
         if misplaced and not (before == "RBRACE" and self._text(end) in vocabulary.TYPE_KEYWORDS):
-            item.frozen = True
+            item.verbatim = True
         elif trails:  # as a last array bound it keeps its place in the declarator
             self.verbatim[index] = end
             item.plain += [
@@ -173,11 +173,11 @@ class Translator:
             reach |= self._macros.reach(word)
         if "##" in reach:
             self._macros.note_arguments(arguments)
-        item.frozen |= "#" in reach or "_Pragma" in reach or any(t[0] == "#" for t in arguments)
+        item.verbatim |= "#" in reach or "_Pragma" in reach or any(t[0] == "#" for t in arguments)
         if role is Role.ATTRIBUTE:
             return self._attribute(item, index)
         if self._macros.takes_arguments(name) and not arguments:
-            role, item.frozen = Role.FUNCTION, True
+            role, item.verbatim = Role.FUNCTION, True
         if role in (Role.CONSTANT, Role.FUNCTION, Role.TYPE, Role.QUALIFIER):
             item.plain.append(Token("CONST" if role is Role.QUALIFIER else "ID", name, index))
             return index + 1
@@ -188,12 +188,12 @@ class Translator:
         return end
 
     def _statement(self, item: Item, index: int, end: int, *, whole: bool) -> int:
-        """A macro that is more than an operand: readable only between two statements."""
+        """Translate a macro that is more than an operand. It must stand between statements."""
         before = item.plain[-2].type if len(item.plain) > 1 else ""
         has_semicolon = self._text(end) == ";"
         stands_alone = before in _STARTS_STATEMENT and index not in self._in_loop_heads
         if not (stands_alone and (whole or has_semicolon)):
-            item.frozen = True
+            item.verbatim = True
             if not whole:
                 return end
         self.statements.add(index)
@@ -202,7 +202,7 @@ class Translator:
 
     @functools.cached_property
     def _in_loop_heads(self) -> set[int]:
-        """Where a semicolon ends no statement."""
+        """Find the heads of loops, in which a semicolon ends no statement."""
         heads = (start for start in self._closer if self._texts[start - 1] == "for")
         return {index for start in heads for index in range(start, self._closer[start])}
 

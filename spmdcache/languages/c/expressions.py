@@ -24,7 +24,7 @@ from spmdcache.languages.c.tree import (
     POSTFIX,
     UNARY,
     UNKNOWN,
-    Frozen,
+    KeepVerbatim,
     Literal,
     Node,
     Place,
@@ -68,7 +68,7 @@ class Expressions:
         return self._load(*self._locate(ast))
 
     def argument(self, ast: c_ast.Node) -> Node:
-        """A value where a comma would end it."""
+        """Read a value in a position where a comma would end it."""
         return enclose(self.value(ast), ASSIGNMENT)
 
     def literal(self, text: str) -> Literal:
@@ -89,7 +89,7 @@ class Expressions:
         if kind is c_ast.ArrayRef:
             base = self._locate(ast.name)
             if isinstance(ast.name, c_ast.ID) and base[1] is None and base[0].type == ARITHMETIC:
-                raise Frozen  # `(N)[p]` needs its parentheses if N is -1
+                raise KeepVerbatim  # `(N)[p]` needs its parentheses if N is -1
             index = self.argument(ast.subscript)
             type_, place = self._element(*base, index)
             return _subscripted(base[0], index, type_), place
@@ -100,7 +100,7 @@ class Expressions:
         if kind is c_ast.StructRef:
             return self._member(ast)
         if kind not in self._values:
-            raise Frozen
+            raise KeepVerbatim
         return self.value(ast), None
 
     def _identifier(self, ast: c_ast.ID) -> Located:
@@ -125,15 +125,15 @@ class Expressions:
         scope, texts = self._scope, self._scope.file.tokens.texts
         may_be_type = any(body[:1] != ["("] for body in scope.macros.meanings(texts[start]))
         if may_be_type and _may_be_cast(texts, start, scope.file.verbatim[start]):
-            raise Frozen
+            raise KeepVerbatim
         return scope.macro_use(start)
 
     def _unknown(self, ast: c_ast.ID) -> Node:
-        """A name from a header: a variable, a constant, a type or a macro."""
+        """Read a name from a header, which may be a variable, a constant, a type or a macro."""
         self._scope.use_unknown(ast.name)
         self._scope.barrier()
         if _may_be_cast(self._scope.file.tokens.texts, ast.coord.line, ast.coord.line + 1):
-            raise Frozen
+            raise KeepVerbatim
         return Node((ast.name,))
 
     def _element(self, base: Node, place: Place | None, index: Node) -> tuple[str, Place]:
@@ -156,7 +156,7 @@ class Expressions:
         if place is not None:
             self._escape(place)  # the member may be an array
         if ast.field.name == VERBATIM:
-            raise Frozen
+            raise KeepVerbatim
         self._scope.use_name("." + ast.field.name)
         ctype = self._scope.fields.get(ast.field.name, "?v")
         if ctype[-1] == "v":
@@ -217,7 +217,7 @@ class Expressions:
             ctype = node.type
         elif op == "&":
             if isinstance(ast.expr, c_ast.FuncCall):
-                raise Frozen  # a macro that stands for a place
+                raise KeepVerbatim  # a macro that stands for a place
             node, place = self._locate(ast.expr)
             if place is not None:
                 self._escape(place)
@@ -242,7 +242,7 @@ class Expressions:
 
     def _compound_literal(self, ast: c_ast.CompoundLiteral) -> Node:
         if getattr(ast, "storage", None):
-            raise Frozen
+            raise KeepVerbatim
         self._scope.barrier()  # an object with no name to track it by
         # Only parentheses hide its commas from a macro such as `assert`.
         return Node(("((", ")", ")"), (self._type_name(ast.type), self.value(ast.init)))
@@ -266,7 +266,7 @@ class Expressions:
         symbol = scope.lookup(name)
         is_local = symbol is not None and symbol.place != "file"
         if name and not is_local and scope.file.tokens.texts[ast.name.coord.line + 1] == ")":
-            raise Frozen  # `(sqrt)(x)` is the function even where `sqrt(x)` is a macro
+            raise KeepVerbatim  # `(sqrt)(x)` is the function even where `sqrt(x)` is a macro
         if symbol is None and self._is_pure(name, arguments):
             scope.use_name(name)
             function, ctype = Node((name,)), ARITHMETIC if _are_numbers(arguments) else UNKNOWN
@@ -278,11 +278,11 @@ class Expressions:
                 scope.barrier()
             for argument in arguments:
                 if symbol is None and isinstance(argument, Symbol):
-                    scope.surrender(argument)  # to what may be a macro
+                    scope.mark_escaped(argument)  # to what may be a macro
         return Node(("", "", ""), (enclose(function, POSTFIX), listed("(", arguments, ")")), ctype)
 
     def _is_pure(self, name: str, arguments: list[Node]) -> bool:
-        """For a function that the file does not declare. Notes whether it may fault."""
+        """Whether a function that the file does not declare is pure. Records if it may fault."""
         scope, roles = self._scope, self._scope.macros.roles
         if name in roles:
             scope.hazards += 1
@@ -307,7 +307,7 @@ class Expressions:
         for key in ast.name:
             if isinstance(key, c_ast.ID) and texts[key.coord.line - 1] == ".":
                 if key.name == VERBATIM:
-                    raise Frozen
+                    raise KeepVerbatim
                 parts.append("." + key.name)
             else:
                 parts += ("[", enclose(self.value(key), tree.CONDITIONAL), "]")
@@ -315,7 +315,7 @@ class Expressions:
 
 
 def _subscripted(base: Node, index: Node, ctype: str) -> Node:
-    """One node for all of `table[0][0][i]`, since every later step costs by the node."""
+    """Read `table[0][0][i]` as one node, since every later step costs by the node."""
     form, kids = base.form, base.kids
     if not (kids and base.precedence == POSTFIX and form[-1].endswith("]")):
         form, kids = ("", ""), (enclose(base, POSTFIX),)
@@ -346,9 +346,9 @@ def _adds_to(target: Node, op: str, value: Node) -> bool:
     """Whether an assignment is `x += ...` or `x = x + ...`."""
     if op != "=" or value.form != (" + ",):
         return op in ("+=", "-=")
-    spelling = _spelling(target)
-    return any(_spelling(term) == spelling for term in value.kids)
+    outline = _outline(target)
+    return any(_outline(term) == outline for term in value.kids)
 
 
-def _spelling(node: Node) -> list[object]:
+def _outline(node: Node) -> list[object]:
     return [part if isinstance(part, Symbol) else part.form for part in tree.walk(node)]

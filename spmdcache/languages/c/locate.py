@@ -1,4 +1,4 @@
-"""Finds the first statement at which two programs part, whatever their names and order."""
+"""Finds the first statement where two programs differ, whatever their names and order."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _ENTRY_OR_COMMENT = re.compile(rf"//[^\n]*|/\*(?s:.*?)\*/|({NUMBER.pattern})")
 _SIGNED_ENTRY = re.compile(r"[^{},]+")
 
 
-class Spot(NamedTuple):
+class Location(NamedTuple):
     """A place in a source, and the literal there if that is what differs."""
 
     source: str
@@ -39,10 +39,10 @@ class Spot(NamedTuple):
         return "..." * (skipped > margin) + shown + "..." * (skipped + width < len(line))
 
 
-Spots = tuple[Spot | None, Spot | None]
+Locations = tuple[Location | None, Location | None]
 
 
-def first_difference(a: Program, b: Program, *, operands_commute: bool) -> Spots:
+def first_difference(a: Program, b: Program, *, operands_commute: bool) -> Locations:
     """On each side, the first statement that the other lacks; else the first out of place."""
     first, second = (list(_signatures(program, operands_commute)) for program in (a, b))
     at = _first_unmatched(first, second), _first_unmatched(second, first)
@@ -52,14 +52,14 @@ def first_difference(a: Program, b: Program, *, operands_commute: bool) -> Spots
     if at == (None, None):  # the same statements, nested or named otherwise
         x, y = a.file.tokens, b.file.tokens
         i, j = _first_other_token(x, _all(x), y, _all(y)) or (0, 0)
-        return _spot(x, i), _spot(y, j)
+        return _location(x, i), _location(y, j)
     if at[0] is None or at[1] is None:
-        return _spot(a.file.tokens, at[0]), _spot(b.file.tokens, at[1])
+        return _location(a.file.tokens, at[0]), _location(b.file.tokens, at[1])
     return _narrowed(a.file.tokens, at[0], b.file.tokens, at[1])
 
 
-def _narrowed(a: Tokens, at_a: int, b: Tokens, at_b: int) -> Spots:
-    """Within two statements: where a literal differs, else where a token does."""
+def _narrowed(a: Tokens, at_a: int, b: Tokens, at_b: int) -> Locations:
+    """Locate the difference within two statements: at a literal if possible, else a token."""
     first, second = _extent(a, at_a), _extent(b, at_b)
     for x, y in zip(_literals(a, first), _literals(b, second), strict=False):
         if x.literal != y.literal:
@@ -67,7 +67,7 @@ def _narrowed(a: Tokens, at_a: int, b: Tokens, at_b: int) -> Spots:
     # Equal tokens with another meaning: an earlier declaration is to blame.
     at = _first_other_token(a, first, b, second) or _first_other_token(a, _all(a), b, _all(b))
     at_a, at_b = at or (at_a, at_b)
-    return _spot(a, at_a), _spot(b, at_b)
+    return _location(a, at_a), _location(b, at_b)
 
 
 def _all(tokens: Tokens) -> range:
@@ -86,8 +86,8 @@ def _extent(tokens: Tokens, start: int) -> range:
     return range(start, len(texts))
 
 
-def _spot(tokens: Tokens, index: int | None) -> Spot | None:
-    return None if index is None else Spot(tokens.source, tokens.offsets[index])
+def _location(tokens: Tokens, index: int | None) -> Location | None:
+    return None if index is None else Location(tokens.source, tokens.offsets[index])
 
 
 def _first_unmatched(own: list[tuple[int, int]], other: list[tuple[int, int]]) -> int | None:
@@ -96,7 +96,7 @@ def _first_unmatched(own: list[tuple[int, int]], other: list[tuple[int, int]]) -
 
 
 def _first_other_token(a: Tokens, first: range, b: Tokens, second: range) -> tuple[int, int] | None:
-    """A difference in more than a name comes first."""
+    """The first pair of unequal tokens, preferring one that is not just two names."""
     pairs = [(i, j) for i, j in zip(first, second, strict=False) if a.texts[i] != b.texts[j]]
     return min(pairs, key=lambda p: is_word(a.texts[p[0]]) and is_word(b.texts[p[1]]), default=None)
 
@@ -148,12 +148,12 @@ def _signature(nodes: list[Node], values: dict[Node, int], operands_commute: boo
     return hashes[nodes[0]]
 
 
-def _literals(tokens: Tokens, extent: range) -> Iterator[Spot]:
+def _literals(tokens: Tokens, extent: range) -> Iterator[Location]:
     for index in extent:
         text, offset = tokens.texts[index], tokens.offsets[index]
         if is_table(text):
             found = (m.start() for m in _ENTRY_OR_COMMENT.finditer(tokens.source, offset) if m[1])
             for entry, place in zip(_SIGNED_ENTRY.findall(text), found, strict=False):
-                yield Spot(tokens.source, place, entry)
+                yield Location(tokens.source, place, entry)
         elif NUMBER.fullmatch(text) or text[-1] == '"':
-            yield Spot(tokens.source, offset, text)
+            yield Location(tokens.source, offset, text)

@@ -19,7 +19,7 @@ _INCLUDE = re.compile(r'#include ?(?:<(.*)>|"(.*)")')
 _OPERATORS = frozenset(split("( ) + - * / % < > <= >= == != && || ! ~ & | ^ << >> ? : ,"))
 _TAGS = vocabulary.TAG_KEYWORDS
 #: After these a word is not a variable.
-_SPELLS = _TAGS | {"##", ".", "->", "goto", "offsetof"}
+_BEFORE_LITERAL = _TAGS | {"##", ".", "->", "goto", "offsetof"}
 _OPENS_LABEL = frozenset(("(", ")", "{", "}", ",", ";", ":", "else", "do"))
 
 
@@ -163,20 +163,20 @@ class Macros:
                 pending += new
         return found
 
-    def spelled_words(self, use: list[str]) -> list[str]:
+    def literal_words(self, use: list[str]) -> list[str]:
         """The words in a macro's use that may be other than variables: fields, labels, parts."""
         name, arguments = use[0], _arguments(use[1:])
         others = {word for word in (*use[1:], *self.reach(name)) if word in self._definitions}
-        if not _SPELLS.isdisjoint(set(use).union(*map(self.reach, others))):
+        if not _BEFORE_LITERAL.isdisjoint(set(use).union(*map(self.reach, others))):
             return use
         triples = zip(use, use[1:], use[2:], strict=False)
         words = [word for before, word, after in triples if after == ":" and before in _OPENS_LABEL]
         for definition in self._definitions[name]:
             body, parameters = ["", *definition.body, ""], definition.parameters or ()
-            spells_all = "offsetof" in body or ("{" in body and not _TAGS.isdisjoint(body))
+            all_literal = "offsetof" in body or ("{" in body and not _TAGS.isdisjoint(body))
             for before, token, after in zip(body, body[1:], body[2:], strict=False):
                 if token in parameters and (
-                    spells_all or before in _SPELLS or after in ("##", ":")
+                    all_literal or before in _BEFORE_LITERAL or after in ("##", ":")
                 ):
                     if len(parameters) != len(arguments) + 1 or token == "__VA_ARGS__":
                         return use

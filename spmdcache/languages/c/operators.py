@@ -38,7 +38,7 @@ class Operators:
         self._value = value
 
     def binary(self, ast: c_ast.BinaryOp) -> Node:
-        """Loops down the left side, which in a long sum is deeper than any stack."""
+        """Read a binary operator. A loop goes down the left side, as long sums are deep."""
         if ast.op in _LOGICAL:
             return self._logical(ast)
         chain = []
@@ -52,7 +52,7 @@ class Operators:
             right = self._value(link.right)
             # The order of evaluation is the compiler's choice, but it may follow the text.
             calm = scope.side_effects == before or Literal in (type(left), type(right))
-            left = self._combine(link.op, left, right, free=calm and not scope.rigid)
+            left = self._combine(link.op, left, right, free=calm and not scope.keeps_shape)
         return left
 
     def _combine(self, op: str, left: Node, right: Node, *, free: bool) -> Node:
@@ -74,7 +74,7 @@ class Operators:
         return kind(("", f" {op} ", ""), operands, ctype, precedence)
 
     def _logical(self, ast: c_ast.BinaryOp) -> Node:
-        """Neighbours that can neither fault nor change anything commute; the rest are guarded."""
+        """Read `&&` or `||`. Only neighbours that neither fault nor have effects commute."""
         scope, op, precedence = self._scope, ast.op, _PRECEDENCE[ast.op]
         conditions = []
         pending = [ast]
@@ -86,7 +86,7 @@ class Operators:
             before = scope.side_effects + scope.hazards
             node = self._value(part)
             safe = scope.side_effects + scope.hazards == before and node.type != UNKNOWN
-            conditions.append((safe and not scope.rigid, node))
+            conditions.append((safe and not scope.keeps_shape, node))
         parts: list[Node] = []
         for safe, group in itertools.groupby(conditions, key=lambda condition: condition[0]):
             nodes = [node for _, node in group]

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Hashable, Iterator
 
 from spmdcache.languages.c.dependence import is_barrier
-from spmdcache.languages.c.ranking import rank
+from spmdcache.languages.c.refinement import assign_colours
 from spmdcache.languages.c.tree import (
     Block,
     Commutative,
@@ -28,7 +28,7 @@ def arrange(root: Block, *, operands: bool = True) -> bool:
     for node in nodes if operands else ():
         if type(node) is Relation:
             _orient(node)
-    tied = rank(root, operands=operands)
+    tied = assign_colours(root, operands=operands)
     for node in nodes:
         if type(node) is Block:
             node.kids = _ordered(node.kids)
@@ -38,7 +38,7 @@ def arrange(root: Block, *, operands: bool = True) -> bool:
 
 
 def _orient(relation: Relation) -> None:
-    """As in `x > 0` and `i < n`: a literal on the right, or else the smaller side on the left."""
+    """Turn a comparison so that a literal is on the right, or else so that it uses `<`."""
     left, right = (isinstance(kid, Literal) for kid in relation.kids)
     if left if left != right else ">" in relation.form[1]:
         relation.form = ("", relation.form[1].translate(_MIRROR), "")
@@ -46,11 +46,11 @@ def _orient(relation: Relation) -> None:
 
 
 def _operand_key(parent: Commutative, operand: Node) -> tuple[int, bool, int]:
-    """A long chain leans left and so needs no parentheses; then as in `2 * i + 1`."""
+    """Sort key: the longest chain first, to need no parentheses; literals as in `2 * i + 1`."""
     height = 0
     if operand.precedence == parent.precedence:
         height = operand.height if isinstance(operand, Commutative) else _ALWAYS_FIRST
-    return -height, isinstance(operand, Literal) != (parent.form == (" * ",)), operand.rank
+    return -height, isinstance(operand, Literal) != (parent.form == (" * ",)), operand.colour
 
 
 _ALWAYS_FIRST = 2**62
@@ -59,7 +59,7 @@ _ALWAYS_FIRST = 2**62
 def _ordered(statements: list[Statement]) -> list[Statement]:
     if len(statements) < 2:
         return statements
-    by_level = sorted(statements, key=lambda s: (s.level, s.hoisted, s.cell, s.rank))
+    by_level = sorted(statements, key=lambda s: (s.level, s.hoisted, s.cell, s.colour))
     runs = [
         (hoisted, list(run) if hoisted or fixed else list(_by_demand(list(run))))
         for (hoisted, fixed), run in itertools.groupby(
@@ -85,7 +85,7 @@ def _declared(declaration: Statement) -> Symbol | None:
 
 
 def _by_demand(statements: list[Statement]) -> Iterator[Statement]:
-    """Each value just before its first use, which reads well and keeps few values live.
+    """Put each value just before its first use, which reads well and keeps few values live.
 
     The statements come in a canonical order that is also legal, so any fixed rule that keeps
     the conflicting ones in that order gives another.

@@ -56,14 +56,14 @@ def _items(tokens: Tokens, macros: Macros, translator: Translator) -> Iterator[I
         first = texts[start]
         is_macro = macros.roles.get(first) in (Role.STATEMENT, Role.OTHER)
         if first[0] == "#" or first == ";":
-            item = Item(start, start + 1, frozen=True)
+            item = Item(start, start + 1, verbatim=True)
         elif is_macro or first in ("_Static_assert", "static_assert", "_Pragma"):
-            item = Item(start, translator.end_of_use(start), frozen=True)
+            item = Item(start, translator.end_of_use(start), verbatim=True)
             macros.note_arguments(texts[start : item.end])
             item.end += texts[item.end : item.end + 1] == [";"]
         else:
             # A macro or a pragma just before may be about this item, which then stays with it.
-            item = Item(start, _end_of_item(tokens, start), frozen=after_macro)
+            item = Item(start, _end_of_item(tokens, start), verbatim=after_macro)
             translator.translate(item)
             if [token.type for token in item.plain[:2]] == ["ID", "LPAREN"]:
                 raise NotUnderstood("a declaration with no type")
@@ -101,7 +101,7 @@ class _Feed:
         self.token: Callable[[], Token | None] = functools.partial(next, stream, None)
 
     def input(self, text: str, filename: str = "") -> None:
-        """The tokens are here already."""
+        """Do nothing: the text is already split into tokens."""
 
 
 def _with_scopes(tokens: list[Token], hooks: dict[str, Callable[..., object]]) -> Iterator[Token]:

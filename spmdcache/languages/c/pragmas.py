@@ -19,7 +19,7 @@ _KEYWORDS_UNTIL = {
 
 
 def read_pragma(text: str, scope: Scope) -> Node:
-    """Where we cannot tell a variable from a keyword, a variable of that name keeps it."""
+    """Read a pragma. A variable that we cannot tell from a keyword in it keeps its name."""
     scope.barrier()
     if not text.startswith("#pragma"):  # a condition around pragmas
         scope.reserved.update(WORD.findall(text))
@@ -37,7 +37,7 @@ def read_pragma(text: str, scope: Scope) -> Node:
         is_keyword = index <= 3 or (index in keywords and piece.islower())
         if is_word(piece) and not is_keyword and not scope.lookup(piece):
             scope.use_unknown(piece)
-        scope.anchored |= piece in scope.macros.roles
+        scope.keeps_position |= piece in scope.macros.roles
         parts.append(symbol or piece)
     return sequence(*parts, "\n")
 

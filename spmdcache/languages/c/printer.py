@@ -21,7 +21,7 @@ _PREFIXES = {"file": "s", "parameter": "p", "counter": "i", "local": "t"}
 
 
 def choose_names(program: Program) -> dict[Symbol, str]:
-    """Each function counts from 0, so that a change in one leaves the others as they are."""
+    """Give variables new names. Each function counts from 0, so a change stays within it."""
     items = [[n for n in walk(item) if type(n) is Symbol] for item in program.root.kids]
     names = {s: s.name for symbols in items for s in symbols if s.pinned}
     taken = program.reserved | set(names.values())
@@ -43,7 +43,7 @@ def _fresh(place: str, numbers: Iterator[int], taken: set[str], program: Program
 
 
 def render(program: Program, names: dict[Symbol, str] | None = None) -> str:
-    """Variables that are not in `names` keep their own."""
+    """Print the program. Variables that are not in `names` keep their own."""
     chunks: list[str] = []
     previous = ""
     for item in program.root.kids:

@@ -15,7 +15,7 @@ from spmdcache.languages.c.statements import Statements
 from spmdcache.languages.c.tokens import WORD, is_table, lay_out
 from spmdcache.languages.c.tree import (
     Block,
-    Frozen,
+    KeepVerbatim,
     Node,
     Rules,
     Statement,
@@ -63,7 +63,7 @@ class _Builder:
         return Program(self._file, root, scope.reserved)
 
     def _schedule(self) -> None:
-        """At file scope nothing runs, so only the order of names and their uses matters."""
+        """Set the levels at file scope, where only declarations and their uses have an order."""
         root = self._scope.root
         for item in root.kids:
             declared = {name for name, declares in item.names if declares}
@@ -72,17 +72,17 @@ class _Builder:
         assign_levels(root.kids)
 
     def _item(self, item: Item) -> list[Statement]:
-        if not item.frozen and not (len(item.nodes) > 1 and defines_type(item.nodes[0])):
+        if not item.verbatim and not (len(item.nodes) > 1 and defines_type(item.nodes[0])):
             try:
                 return [self._external(item, node) for node in item.nodes] or [self._verbatim(item)]
-            except Frozen:
-                self._scope.rigid = False
+            except KeepVerbatim:
+                self._scope.keeps_shape = False
         for node in item.nodes:
             self._declare_unread(node.decl if isinstance(node, c_ast.FuncDef) else node)
         return [self._verbatim(item)]
 
     def _declare_unread(self, ast: c_ast.Node) -> None:
-        """A name from an item that we did not read is not the library's, and may be anything."""
+        """Declare a name from an item that is kept verbatim. Nothing is assumed about it."""
         name = getattr(ast, "name", None)
         if name is None or name == VERBATIM or name in self._file.macros.roles:
             return
@@ -94,16 +94,16 @@ class _Builder:
     def _external(self, item: Item, ast: c_ast.Node) -> Statement:
         scope = self._scope
         statement = scope.statement = Statement(item.start)
-        scope.anchored = False
+        scope.keeps_position = False
         if isinstance(ast, c_ast.FuncDef):
             whole = self._function(ast)
         elif isinstance(ast, (c_ast.Decl, c_ast.Typedef)):
             specifiers, *rest = self._declarations.declare(ast, "file")
             whole = sequence(specifiers, " " if ast.name else "", *rest, ";\n")
         else:
-            raise Frozen
+            raise KeepVerbatim
         statement.form, statement.kids = whole.form, whole.kids
-        statement.barrier = scope.anchored
+        statement.barrier = scope.keeps_position
         return statement
 
     def _function(self, ast: c_ast.FuncDef) -> Node:
@@ -111,13 +111,13 @@ class _Builder:
         is_new = scope.lookup(ast.decl.name) is None
         specifiers, left, symbol, *right = self._declarations.declare(ast.decl, "file", body)
         with scope.inside(body):
-            scope.reaches_out = False
+            scope.impure = False
             parameters = self._declarations.parameters(ast.decl.type)
             self._statements.fill(body, ast.body)
         assert isinstance(symbol, Symbol)
         # Only what is known at a name's first mention holds however the items are ordered.
         if is_new and "static" in ast.decl.storage and not scope.macros.conditional:
-            symbol.pure = not scope.reaches_out
+            symbol.pure = not scope.impure
         return sequence(specifiers, " ", left, symbol, parameters, *right, "\n", body, "\n")
 
     def _verbatim(self, item: Item) -> Statement:

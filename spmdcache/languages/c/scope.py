@@ -11,7 +11,7 @@ from spmdcache.languages.c.parser import File
 from spmdcache.languages.c.tokens import NotUnderstood, gaps, is_table, is_word, spread_table
 from spmdcache.languages.c.tree import (
     Block,
-    Frozen,
+    KeepVerbatim,
     Node,
     Place,
     Rules,
@@ -31,11 +31,11 @@ class Scope:
         #: Running counts: a part of an expression has a side effect, or may fault, if they rise.
         self.side_effects = self.hazards = 0
         #: The function may touch more than its own numbers.
-        self.reaches_out = False
+        self.impure = False
         #: Under a pragma that prescribes the shape of its statement.
-        self.rigid = False
+        self.keeps_shape = False
         #: The item may depend on any other, as through a macro, and so keeps its place.
-        self.anchored = False
+        self.keeps_position = False
         #: Variables of these names keep them.
         self.kept = file.macros.mentioned | rules.keep
         #: Words in the result that are not renamed, and which new names must avoid.
@@ -75,7 +75,7 @@ class Scope:
         block, declared = self._open[-1]
         if symbol := declared.get(name):
             if not self.at_file_scope:
-                raise Frozen
+                raise KeepVerbatim
             if symbol.type != ctype:  # under `#if`, so either may hold
                 symbol.type = "?v"
             symbol.constant = False
@@ -88,20 +88,20 @@ class Scope:
         return symbol
 
     def give_value(self, symbol: Symbol) -> None:
-        """A variable has a value from here to the end of the block."""
+        """Record that a variable has a value from here to the end of the block."""
         if symbol in self.unset:
             self.unset.remove(symbol)
             self._given[-1].append(symbol)
 
     def use_name(self, name: str, *, declares: bool = False) -> None:
-        """A word that is printed as it is: a type, a tag, or something from a header."""
+        """Record a word that is not renamed: a type, a tag, or something from a header."""
         self.reserved.add(name)
         self.statement.names.append((name, declares))
 
     def use_unknown(self, name: str) -> None:
-        """A word that the file does not declare, and that may be a macro."""
+        """Record a word that the file does not declare, and that may be a macro."""
         if self.macros.foreign:
-            raise Frozen
+            raise KeepVerbatim
         self.use_name(name)
 
     def access(self, place: Place, *, write: bool) -> None:
@@ -109,25 +109,25 @@ class Scope:
         self.side_effects += write
         symbol = place.symbol
         if symbol is None or place.pointee:
-            self.reaches_out = True
+            self.impure = True
         elif symbol.place == "file":
-            self.reaches_out |= not (symbol.constant or symbol.pure)
+            self.impure |= not (symbol.constant or symbol.pure)
 
     def barrier(self) -> None:
-        """The statement does something that we cannot follow."""
-        self.statement.barrier = self.reaches_out = True
+        """Mark the statement as having unknown effects, so that none moves past it."""
+        self.statement.barrier = self.impure = True
         self.side_effects += 1
 
-    def wall(self) -> None:
-        """The statement may change what the names after it mean."""
-        self.statement.wall = self.statement.barrier = self.anchored = True
+    def name_barrier(self) -> None:
+        """Mark the statement as one that may change what the names after it mean."""
+        self.statement.name_barrier = self.statement.barrier = self.keeps_position = True
 
-    def surrender(self, symbol: Symbol) -> None:
-        """Code that we cannot see may take this variable's address, or change it."""
+    def mark_escaped(self, symbol: Symbol) -> None:
+        """Record that code that we cannot see may take this variable's address, or change it."""
         symbol.exposed = symbol.leaked = True
 
     def pin_words(self, texts: list[str]) -> None:
-        """Tokens printed as they are: the variables that they may mean keep their names."""
+        """Keep the names of the variables that these verbatim tokens may refer to."""
         for word in texts:
             if is_word(word) and word not in vocabulary.KEYWORDS:
                 self.use_name(word)
@@ -135,22 +135,22 @@ class Scope:
                     symbol.pinned = True
 
     def macro_use(self, start: int) -> Node:
-        """A macro with its arguments as they are written, but for the names of variables."""
+        """Read a macro's use. Its arguments stay as written, but variables are renamed."""
         texts = self.file.tokens.texts[start : self.file.verbatim[start]]
         if texts[0] not in self.macros.roles:
             raise NotUnderstood("an attribute in an expression")
         words = {text for text in texts if is_word(text)} - vocabulary.KEYWORDS
         reach = set().union(*map(self.macros.reach, words))
         self.barrier()
-        self.anchored = True
-        self.pin_words(self.macros.spelled_words(texts))
+        self.keeps_position = True
+        self.pin_words(self.macros.literal_words(texts))
         if "##" in reach:
             pasted = [n for n, found in self._visible.items() if found and self.macros.may_paste(n)]
             reach.update(pasted)
             self.pin_words(pasted)
         for word in words | set(filter(is_word, reach)) - vocabulary.KEYWORDS:
             if symbol := self.lookup(word):
-                self.surrender(symbol)
+                self.mark_escaped(symbol)
                 if start in self.file.statements and _may_declare(reach | set(texts), self):
                     symbol.type = "?v"  # from here on the name may mean another variable
             elif word in self.macros.roles:

@@ -1,4 +1,4 @@
-"""What building a large, deep tree needs from the interpreter."""
+"""Interpreter settings for building a large, deep tree."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _FRAMES = 20 * MAX_NESTING
 
 
 @shared_by_threads
-def headroom() -> Iterator[None]:
+def deep_stack() -> Iterator[None]:
     """Raise the recursion limit, and stop the garbage collector from walking the caller's heap."""
     limit, collects = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(limit + _FRAMES)

@@ -13,7 +13,7 @@ from spmdcache.languages.c.scope import Scope
 from spmdcache.languages.c.tree import (
     CONDITIONAL,
     Block,
-    Frozen,
+    KeepVerbatim,
     Node,
     Statement,
     Symbol,
@@ -73,22 +73,22 @@ class Statements:
         scope.statement = outer
 
     def _statement(self, pragmas: list[c_ast.Pragma], ast: c_ast.Node | None) -> Statement:
-        """A statement stays with the pragmas before it."""
+        """Read one statement, together with the pragmas before it."""
         scope = self._scope
         first = pragmas[0] if pragmas else ast
         statement = scope.statement = Statement(_position(first))
-        was_rigid = scope.rigid
+        was_rigid = scope.keeps_shape
         parts: Parts = []
         for pragma in pragmas:
             if isinstance(ast, _LABELS):
-                raise Frozen
+                raise KeepVerbatim
             parts.append(read_pragma(pragma.string, scope))
-            scope.rigid |= "atomic" in pragma.string.split()
-            statement.wall = True
-        statement.barrier = statement.wall or scope.rigid
+            scope.keeps_shape |= "atomic" in pragma.string.split()
+            statement.name_barrier = True
+        statement.barrier = statement.name_barrier or scope.keeps_shape
         if ast is not None:
             parts += self._readers.get(type(ast), self._expression)(ast)
-        scope.rigid = was_rigid
+        scope.keeps_shape = was_rigid
         whole = sequence(*parts)
         statement.form, statement.kids = whole.form, whole.kids
         statement.hoisted = type(ast) is c_ast.Decl and self._declarations.can_hoist(ast, whole)
@@ -102,10 +102,10 @@ class Statements:
 
     def _expression(self, ast: c_ast.Node) -> Parts:
         if type(ast) is c_ast.ID and ast.coord.line in self._scope.file.statements:
-            self._scope.wall()
+            self._scope.name_barrier()
             return [self._value(ast), "\n"]
         if _may_declare(self._scope, _position(ast)):
-            raise Frozen
+            raise KeepVerbatim
         node = self._value(ast)
         if type(ast) is c_ast.Assignment and isinstance(node.kids[0], Symbol):
             self._scope.give_value(node.kids[0])
@@ -162,7 +162,7 @@ class Statements:
         parts: Parts = []
         for declaration in ast.decls:
             if defines_type(declaration):
-                raise Frozen
+                raise KeepVerbatim
             specifiers, *rest = self._declarations.declare(declaration, "counter")
             parts += (", ", *rest) if parts else (specifiers, " ", *rest)
         return parts
@@ -181,13 +181,13 @@ class Statements:
         return [*parts, ";\n"]
 
     def _label(self, *parts: str | Node) -> Parts:
-        """With its own empty statement, so that a declaration may come next."""
+        """Read a label. It gets an empty statement, so that a declaration may come next."""
         self._scope.statement.barrier = True
         return [*parts, ":;\n"]
 
     def _label_name(self, name: str) -> str:
         if name == VERBATIM:
-            raise Frozen
+            raise KeepVerbatim
         return name
 
 
@@ -208,7 +208,7 @@ def _without_nested_labels(items: list[c_ast.Node]) -> Iterator[c_ast.Node]:
     while pending:
         item = pending.pop()
         if isinstance(item, _DECLARATIONS) and pending and _share_a_definition(item, pending[-1]):
-            raise Frozen
+            raise KeepVerbatim
         yield item
         if isinstance(item, _LABELS):
             labelled = [item.stmt] if isinstance(item, c_ast.Label) else list(item.stmts or ())

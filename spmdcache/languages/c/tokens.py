@@ -65,7 +65,7 @@ def split(text: str) -> list[str]:
 
 
 def scan(text: str) -> Tokens:
-    """Gives up at the first thing that C cannot hold, so other long texts cost little."""
+    """Split a file into tokens. Raises at the first one that is not C, so other text is cheap."""
     source = _join_lines(text)
     code = _COMMENT_OR_STRING.sub(_blank_comment, source) if "/" in source else source
     tokens = Tokens(source, [], [], {})

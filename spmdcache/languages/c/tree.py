@@ -17,15 +17,15 @@ COMMA, ASSIGNMENT, CONDITIONAL, OR, AND, BIT_OR, BIT_XOR, BIT_AND = range(8)
 EQUALITY, RELATION, SHIFT, SUM, PRODUCT, UNARY, POSTFIX = range(8, 15)
 
 
-class Frozen(Exception):
+class KeepVerbatim(Exception):
     """This function or declaration must keep its tokens; the rest of the file is unaffected."""
 
 
 class Node:
     """Prints as `form[0]`, `kids[0]`, `form[1]` and so on."""
 
-    __slots__ = ("form", "kids", "precedence", "rank", "type")
-    rank: int
+    __slots__ = ("colour", "form", "kids", "precedence", "type")
+    colour: int
 
     def __init__(
         self,
@@ -107,7 +107,7 @@ Effects = dict[Hashable, tuple[bool, Hashable]]
 class Statement(Node):
     __slots__ = (
         *("accesses", "at", "barrier", "blocks", "cell", "effects", "hoisted", "jumps", "level"),
-        *("names", "total", "wall"),
+        *("names", "total", "name_barrier"),
     )
 
     def __init__(self, at: int) -> None:
@@ -119,8 +119,8 @@ class Statement(Node):
         #: Each name that will not change, and whether it is declared here.
         self.names: list[tuple[str, bool]] = []
         self.blocks: list[Block] = []
-        #: Only hoisted declarations cross a barrier, and not even these cross a wall.
-        self.barrier = self.wall = self.hoisted = False
+        #: Only hoisted declarations cross a barrier, and not even these cross a name barrier.
+        self.barrier = self.name_barrier = self.hoisted = False
         #: The `break` and `continue` statements that leave it.
         self.jumps: frozenset[str] = frozenset()
         #: What it adds to, where sums may be taken in any order.

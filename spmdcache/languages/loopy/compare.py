@@ -1,6 +1,6 @@
 """How two loopy kernels or translation units differ.
 
-Both are respelled in ever freer styles. The first style in which they are equal names the kind,
+Both are rewritten in ever freer styles. The first style in which they are equal names the kind,
 so the kinds that promise the same bits rest on the soundness of the canonical form alone.
 """
 
@@ -17,7 +17,7 @@ import numpy as np
 from spmdcache.languages.data import compare_arrays
 from spmdcache.languages.difference import Difference, Kind, show_renames
 from spmdcache.languages.loopy.canonical.style import Style
-from spmdcache.languages.loopy.canonical.unit import Respelled, kernels_of, respell
+from spmdcache.languages.loopy.canonical.unit import Rewritten, kernels_of, rewrite
 from spmdcache.languages.loopy.key.effects import Functions, effects_of, variables_in
 from spmdcache.languages.loopy.key.encoding import Encoder, state
 from spmdcache.languages.loopy.key.hazards import INVALID
@@ -63,7 +63,7 @@ def _classify(a: Any, b: Any) -> tuple[Kind, dict[str, str]]:
         # Callees are `static`, so their names are as internal as those of temporaries.
         private = frozenset[str]() if getattr(a, "entrypoints", None) else None
         style = dataclasses.replace(style, entry_points=private)
-        first, second = respell(x, style), respell(y, style)
+        first, second = rewrite(x, style), rewrite(y, style)
         if _equal(first.result, second.result):
             return kind, _renames(first, second, all_ids=kind is Kind.RENAME)
         if kind is Kind.STATEMENT_ORDER and _equal(a, b):  # in a kernel that is not understood
@@ -164,12 +164,12 @@ def _are_close(a: Any, b: Any) -> bool:
     return compare_arrays(np.asarray(a), np.asarray(b)).kind is not Kind.DIFFERENT
 
 
-def _renames(first: Respelled, second: Respelled, *, all_ids: bool) -> dict[str, str]:
+def _renames(first: Rewritten, second: Rewritten, *, all_ids: bool) -> dict[str, str]:
     """Names in the first that are others in the second. Automatic ids are a last resort."""
     callees = _through(first.callees, second.callees)
     names, ids = dict(callees), dict[str, str]()
-    for kernel, own in sorted(first.respellings.items()):
-        if (other := second.respellings.get(callees.get(kernel, kernel))) is None:
+    for kernel, own in sorted(first.kernels.items()):
+        if (other := second.kernels.get(callees.get(kernel, kernel))) is None:
             continue
         changed = _through(own.variables, other.variables) | _through(own.formals, other.formals)
         for old, new in (*changed.items(), *_through(own.ids, other.ids).items()):

@@ -15,13 +15,13 @@ _SLOT = "spmdcache.key"
 class _Summary:
     """What is remembered of an object. It must not keep the object alive."""
 
-    __slots__ = ("_content", "_copies", "_metadata", "ages", "digest", "owner")
+    __slots__ = ("_content", "_copies", "_metadata", "digest", "owner", "serials")
 
     def __init__(
-        self, digest: str, ages: tuple[tuple[str, int], ...], metadata: list[dict[str, Any]]
+        self, digest: str, serials: tuple[tuple[str, int], ...], metadata: list[dict[str, Any]]
     ) -> None:
         self.digest = digest
-        self.ages = ages
+        self.serials = serials
         self.owner: Any = None
         self._metadata = metadata
         self._copies = [dict(options) for options in metadata]
@@ -52,7 +52,7 @@ def key(obj: Any) -> object:
 def counters(obj: Any) -> tuple[tuple[str, int], ...]:
     """UFL's own numbers for the coefficients, constants and meshes, which `key` leaves out."""
     summary = _summary(obj)
-    return () if summary is None else summary.ages
+    return () if summary is None else summary.serials
 
 
 def describe(obj: Any) -> object:
@@ -100,15 +100,15 @@ def _summarize(obj: Any) -> _Summary | None:
         return _Summary(fingerprint(data), (), [])
     if "ufl" not in sys.modules:  # Basix and FIAT work without it
         return None
-    from spmdcache.languages.ufl.anatomy import is_symbolic
     from spmdcache.languages.ufl.graph import Graph
+    from spmdcache.languages.ufl.structure import is_symbolic
 
     if not is_symbolic(obj):
         return None
     graph = Graph([obj])
     ((node, indices),) = graph.roots
     order = "".join(f" {sorted(indices).index(count)}" for count in indices)
-    return _Summary(node.digest + order, graph.ages, graph.metadata)
+    return _Summary(node.digest + order, graph.serials, graph.metadata)
 
 
 def _remember(obj: Any, summary: _Summary) -> None:

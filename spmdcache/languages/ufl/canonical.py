@@ -18,9 +18,9 @@ from ufl.domain import MeshSequence
 from ufl.functionspace import BaseFunctionSpace
 
 from spmdcache.languages.threads import shared_by_threads
-from spmdcache.languages.ufl.anatomy import is_symbolic
 from spmdcache.languages.ufl.elements import class_name, is_a
 from spmdcache.languages.ufl.graph import Graph, Node, Term
+from spmdcache.languages.ufl.structure import is_symbolic
 
 # Our indices and labels count from here, so that they never meet those a form compiler draws
 # later, and all have as many digits: UFL sorts some operands by repr.
@@ -146,16 +146,18 @@ def _assemble(term: Term, parts: list[Any], *, keep_meshes: bool) -> Any:
     if isinstance(old, (classes.Action, classes.Adjoint)):
         return type(old)(*parts)
     if isinstance(old, classes.Label):
-        return classes.Label(_FIRST_COUNT + (node.rank or 0))
+        return classes.Label(_FIRST_COUNT + (node.ordinal or 0))
     if isinstance(old, classes.Constant):
-        return classes.Constant(*parts, old.ufl_shape, count=node.rank)
+        return classes.Constant(*parts, old.ufl_shape, count=node.ordinal)
     if is_a(old, "firedrake.constant", "Constant"):
-        return sys.modules["firedrake.constant"].Constant(np.zeros(old.ufl_shape), count=node.rank)
-    return old if keep_meshes else _stand_in(old, node.rank, parts)
+        return sys.modules["firedrake.constant"].Constant(
+            np.zeros(old.ufl_shape), count=node.ordinal
+        )
+    return old if keep_meshes else _stand_in(old, node.ordinal, parts)
 
 
 def _operator(old: Any, operands: list[Any]) -> Any:
-    """Operands that were only alike are now one object, which must not simplify anything.
+    """Rebuild an operator without simplifying it, though alike operands are now one object.
 
     A conditional would drop its condition, and with it coefficients that have positions.
     """
@@ -192,11 +194,11 @@ def _form(old: Any, parts: list[Any]) -> Any:
     return old.reconstruct(integrand, domain=mesh, extra_domain_integral_type_map=types)
 
 
-def _stand_in(old: Any, rank: int | None, parts: list[Any]) -> Any:
-    """A mesh numbered by its rank, or what lives on meshes, moved to such meshes."""
+def _stand_in(old: Any, ordinal: int | None, parts: list[Any]) -> Any:
+    """A mesh numbered by its ordinal, or what lives on meshes, moved to such meshes."""
     if isinstance(old, classes.Mesh):
         mesh = copy.copy(old)  # the constructor would advance this process's count of meshes
-        mesh._ufl_id, mesh._ufl_cargo = rank, None
+        mesh._ufl_id, mesh._ufl_cargo = ordinal, None
         return mesh
     if isinstance(old, MeshSequence):
         return MeshSequence(parts)
@@ -204,9 +206,9 @@ def _stand_in(old: Any, rank: int | None, parts: list[Any]) -> Any:
         space = classes.DualSpace if old._dual else classes.FunctionSpace
         return space(*parts, old.label())
     if isinstance(old, (classes.Coefficient, classes.Cofunction)):
-        return classes.Coefficient(*parts, count=rank)
+        return classes.Coefficient(*parts, count=ordinal)
     if isinstance(old, (classes.Argument, classes.Coargument)):
         return classes.Argument(*parts, old.number(), old.part())
     if isinstance(old, classes.Matrix):
-        return classes.Matrix(*parts, count=rank)
+        return classes.Matrix(*parts, count=ordinal)
     return type(old)(*parts) if parts else old

@@ -1,8 +1,8 @@
 """A UFL object as a graph without counters, from which its key and its canonical form follow.
 
-Coefficients, constants, meshes and labels go by their rank in age, because form compilers order
-kernel arguments that way. Indices have no names at all: a node says which of its children's free
-indices are the same one. Commutative operands are in the order of their digests.
+Coefficients, constants, meshes and labels are numbered in order of creation, because form
+compilers order kernel arguments that way. Indices have no names at all: a node says which of its
+children's free indices are the same one. Commutative operands are in the order of their digests.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from ufl import Measure, classes
 
 from spmdcache.errors import UnkeyableError
-from spmdcache.languages.ufl.anatomy import Age, Anatomy, anatomy_of
+from spmdcache.languages.ufl.structure import Serial, Structure, structure_of
 
 Numbers = tuple[int, ...]
 
@@ -41,7 +41,7 @@ class Node:
     bound: Numbers = ()
     children: Sequence[tuple[Node, Numbers]] = ()
     """Each child, with the slots of its free indices."""
-    rank: int | None = None
+    ordinal: int | None = None
     extents: Numbers = ()
     """Of a zero's free indices."""
     symmetries: Sequence[Numbers] = ()
@@ -54,7 +54,7 @@ class Term(NamedTuple):
     node: Node
     indices: Numbers
 
-    def spellings(self) -> list[Numbers]:
+    def index_orders(self) -> list[Numbers]:
         return [_pick(self.indices, turn) for turn in self.node.symmetries] or [self.indices]
 
 
@@ -63,25 +63,25 @@ class Graph:
 
     def __init__(self, objects: Sequence[Any]) -> None:
         found = _children_first(objects)
-        ages = {anatomy.age for _, anatomy in found if anatomy.age}
-        ranks = _rank_by_age(ages)
+        serials = {structure.serial for _, structure in found if structure.serial}
+        ordinals = _ordinals(serials)
         self.nodes: dict[str, Node] = {}
         self.metadata = [obj.metadata() for obj, _ in found if isinstance(obj, _WITH_METADATA)]
         terms: dict[int, Term] = {}
-        for obj, (label, children, age) in found:
+        for obj, (label, children, serial) in found:
             try:
                 operands = [terms[id(child)] for child in children]
             except KeyError:
                 raise UnkeyableError(
                     f"a UFL {type(obj).__name__} in it contains itself, as after abs(abs(x))"
                 ) from None
-            terms[id(obj)] = self._term(obj, label, operands, ranks[age] if age else None)
+            terms[id(obj)] = self._term(obj, label, operands, ordinals[serial] if serial else None)
         roots = [terms[id(obj)] for obj in objects]
-        self.roots = [Term(root.node, min(root.spellings())) for root in roots]
-        ages.update(("index", count) for root in self.roots for count in root.indices)
-        self.ages = tuple(sorted(ages))
+        self.roots = [Term(root.node, min(root.index_orders())) for root in roots]
+        serials.update(("index", count) for root in self.roots for count in root.indices)
+        self.serials = tuple(sorted(serials))
 
-    def _term(self, obj: Any, label: str, operands: list[Term], rank: int | None) -> Term:
+    def _term(self, obj: Any, label: str, operands: list[Term], ordinal: int | None) -> Term:
         kind = type(obj)
         if kind is classes.MultiIndex:
             counts = [index.count() for index in obj.indices() if isinstance(index, classes.Index)]
@@ -96,12 +96,12 @@ class Graph:
                 orders.append(operands[::-1])
         elif kind is classes.Inner and _order(operands[0]) > _order(operands[1]):
             # UFL itself writes inner(a, b) as conj(inner(b, a)) when b's repr sorts first.
-            return self._conjugate(self._branch(kind, obj, label, [operands[::-1]], rank))
+            return self._conjugate(self._branch(kind, obj, label, [operands[::-1]], ordinal))
         elif kind is classes.Conj:
             return self._conjugate(operands[0])
         elif kind in (classes.Abs, classes.Real) and operands[0].node.kind is classes.Conj:
             orders = [[self._conjugate(operands[0])]]
-        return self._branch(kind, obj, label, orders, rank)
+        return self._branch(kind, obj, label, orders, ordinal)
 
     def _conjugate(self, term: Term) -> Term:
         if term.node.kind is classes.Conj:
@@ -120,16 +120,16 @@ class Graph:
         return Term(self.nodes[digest], indices)
 
     def _branch(
-        self, kind: type, obj: Any, label: str, orders: list[list[Term]], rank: int | None
+        self, kind: type, obj: Any, label: str, orders: list[list[Term]], ordinal: int | None
     ) -> Term:
         children, namings = _link(orders)
         shape = [f"{node.digest}{slots}" if slots else node.digest for node, slots in children]
-        digest = _digest(f"{rank} {' '.join(shape)};{label}")
+        digest = _digest(f"{ordinal} {' '.join(shape)};{label}")
         node = self.nodes.get(digest)
         if node is None:
             bound = children[1][1] if kind in _BINDERS else ()
             free = namings[0] and tuple([n for n in range(len(namings[0])) if n not in bound])
-            node = self.nodes[digest] = Node(digest, kind, obj, free, bound, children, rank)
+            node = self.nodes[digest] = Node(digest, kind, obj, free, bound, children, ordinal)
             if len(namings) > 1:
                 ways = dict.fromkeys(_pick(naming, free) for naming in namings)
                 node.symmetries = [tuple(map(_pick(namings[0], free).index, way)) for way in ways]
@@ -137,7 +137,7 @@ class Graph:
 
 
 def _link(orders: list[list[Term]]) -> tuple[list[tuple[Node, Numbers]], list[Numbers]]:
-    """The least pattern of slots that the operands allow, and the slots' counts in each way to it.
+    """Number the operands' indices as slots; return the least pattern, and each way to get it.
 
     `orders` are the equivalent orders of the operands. With symmetric operands, such as
     `w[i] * w[j]`, only their use further up can say which index is the first.
@@ -151,7 +151,7 @@ def _link(orders: list[list[Term]]) -> tuple[list[tuple[Node, Numbers]], list[Nu
         if indices:
             options: dict[Numbers, dict[tuple[int, Numbers], None]] = {}
             for order, named in ways:
-                for counts in orders[order][position].spellings():
+                for counts in orders[order][position].index_orders():
                     naming = tuple(dict.fromkeys(named + counts))
                     options.setdefault(tuple(map(naming.index, counts)), {})[order, naming] = None
             least = min(options)
@@ -164,10 +164,10 @@ def _pick(values: Numbers, places: Numbers) -> Numbers:
     return tuple([values[place] for place in places])
 
 
-def _rank_by_age(ages: set[Age]) -> dict[Age, int]:
-    """Number the ages of each counter from 0, oldest first."""
-    by_counter = groupby(sorted(ages), lambda age: age[0])
-    return {age: n for _, group in by_counter for n, age in enumerate(group)}
+def _ordinals(serials: set[Serial]) -> dict[Serial, int]:
+    """Renumber the objects of each counter from 0, oldest first."""
+    by_counter = groupby(sorted(serials), lambda serial: serial[0])
+    return {serial: n for _, group in by_counter for n, serial in enumerate(group)}
 
 
 def _order(term: Term) -> tuple[str, Numbers]:
@@ -178,18 +178,18 @@ def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
-def _children_first(roots: Sequence[Any]) -> list[tuple[Any, Anatomy]]:
+def _children_first(roots: Sequence[Any]) -> list[tuple[Any, Structure]]:
     """Each object once. By address, since `==` on UFL objects walks them or builds equations."""
     found = []
     seen: set[int] = set()
-    stack: list[tuple[Any, Anatomy | None]] = [(root, None) for root in roots]
+    stack: list[tuple[Any, Structure | None]] = [(root, None) for root in roots]
     while stack:
-        obj, anatomy = stack.pop()
-        if anatomy is not None:
-            found.append((obj, anatomy))
+        obj, structure = stack.pop()
+        if structure is not None:
+            found.append((obj, structure))
         elif id(obj) not in seen:
             seen.add(id(obj))
-            anatomy = anatomy_of(obj)
-            stack.append((obj, anatomy))
-            stack += [(child, None) for child in anatomy.children if id(child) not in seen]
+            structure = structure_of(obj)
+            stack.append((obj, structure))
+            stack += [(child, None) for child in structure.children if id(child) not in seen]
     return found

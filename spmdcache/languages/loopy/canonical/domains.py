@@ -1,4 +1,4 @@
-"""A kernel's domains in its graph, and their new order."""
+"""Adds a kernel's loop domains to its graph, and sorts them."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 
 import islpy as isl
 
-from spmdcache.languages.loopy.key.ranking import Graph
-from spmdcache.languages.loopy.key.sets import PARAM, SET, respelled
+from spmdcache.languages.loopy.key.refinement import Graph
+from spmdcache.languages.loopy.key.sets import PARAM, SET, normalized
 
 
 def enter_domains(kernel: Any, graph: Graph, nodes: Mapping[str, int]) -> list[int]:
@@ -25,7 +25,7 @@ def _enter(domain: Any, kind: str, graph: Graph, nodes: Mapping[str, int]) -> in
     roles = dict.fromkeys(domain.get_var_names(PARAM), "parameter")
     roles |= dict.fromkeys(domain.get_var_names(SET), "iname")
     node = _linked(kind, roles, graph, nodes)
-    minimal = respelled(domain, {})
+    minimal = normalized(domain, {})
     # isl solves equalities, and picks divisions, by the order of the names.
     if not minimal.dim(isl.dim_type.div):
         constraints = minimal.get_constraints()

@@ -1,4 +1,4 @@
-"""An instruction's expressions and names as one term, and back."""
+"""Converts an instruction's expressions and names to one term, and back."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def read(insn: Any, reader: Reader) -> Term:
 
 
 def merge_predicates(body: Term, encoder: Encoder) -> None:
-    """`i < 2` and `2 > i` will be one member of a set, so they must be ranked as one."""
+    """Merge predicates such as `i < 2` and `2 > i`, which will be one member of a set."""
     predicates = (body.parts or [])[-len(_SETS)]
     if predicates.parts and len(predicates.parts) > 1:
         predicates.parts = list({_text(each, encoder): each for each in predicates.parts}.values())

@@ -1,4 +1,4 @@
-"""One kernel: find what is free, rank it by how it is used, and write the kernel out again."""
+"""Rewrites one kernel: finds the names and orders that may change, and chooses them by use."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ from spmdcache.languages.loopy.canonical.terms import (
 )
 from spmdcache.languages.loopy.key.effects import Functions
 from spmdcache.languages.loopy.key.encoding import Encoder
-from spmdcache.languages.loopy.key.ranking import Graph
-from spmdcache.languages.loopy.key.sets import SET, respelled
+from spmdcache.languages.loopy.key.refinement import Graph
+from spmdcache.languages.loopy.key.sets import SET, normalized
 
 
-class Surroundings(NamedTuple):
+class UnitContext(NamedTuple):
     """What a kernel needs to know of its translation unit."""
 
     functions: Functions
@@ -46,19 +46,19 @@ class Surroundings(NamedTuple):
     taken: frozenset[str]  # names that must not be given
 
 
-class Respelling:
+class KernelRewrite:
     """`result()` is the new kernel; `variables`, `ids` and `formals` say where old names went."""
 
-    def __init__(self, kernel: Any, around: Surroundings, style: Style) -> None:
+    def __init__(self, kernel: Any, context: UnitContext, style: Style) -> None:
         self._kernel = kernel
         self._instructions = list(kernel.instructions)
-        self._around = around
+        self._context = context
         self._style = style
-        self._order = order_of(kernel, around.functions, style)
-        fixed = around.fixed | words_in_c(kernel, macros_only=True)
+        self._order = order_of(kernel, context.functions, style)
+        fixed = context.fixed | words_in_c(kernel, macros_only=True)
         self._letters = internal_names(kernel, self._order, fixed)
         self._read()
-        self._rank()
+        self._choose_orders()
         self._symbols = self._name_symbols()
         self.variables = {old: self._symbols[old] for old in self._letters}
         self.ids = self._name_instructions()
@@ -72,7 +72,7 @@ class Respelling:
         kernel = self._kernel
         if arguments_leak(kernel):
             raise NotUnderstood("the name of a rule's argument decides how it is expanded")
-        reader = Reader(self._letters, kernel.substitutions, self._around.callees, self._style)
+        reader = Reader(self._letters, kernel.substitutions, self._context.callees, self._style)
         self._bodies = [instructions.read(insn, reader) for insn in self._instructions]
         self._rules = {
             name: reader.read(rule.expression, rule.arguments)
@@ -81,9 +81,11 @@ class Respelling:
         priorities = (reader.names(inames, ordered=True) for inames in kernel.loop_priority)
         self._priorities = group(priorities, ordered=False)
         if self._style.commute:
-            Operands(kernel, self._rules, self._around.functions, self._style).release(self._bodies)
+            Operands(kernel, self._rules, self._context.functions, self._style).release(
+                self._bodies
+            )
 
-    def _rank(self) -> None:
+    def _choose_orders(self) -> None:
         """Build a graph of everything but the internal names, and let it decide all orders."""
         graph, encoder, order = Graph(), Encoder(), self._order
         nodes = {name: graph.node(self._label(name, encoder)) for name in self._letters}
@@ -108,12 +110,14 @@ class Respelling:
         self._link(graph, nodes, steps)
         domains = enter_domains(self._kernel, graph, nodes)
 
-        ranks = graph.ranks(steps)
+        positions = graph.positions(steps)
         for term in (*self._bodies, *self._rules.values(), self._priorities):
-            arrange(term, ranks)
-        self._sequence = sorted(range(len(steps)), key=lambda n: (order.stages[n], ranks[steps[n]]))
-        self._ranked_names = sorted(nodes, key=lambda name: ranks[nodes[name]])
-        self._domain_ranks = [ranks[node] for node in domains]
+            arrange(term, positions)
+        self._sequence = sorted(
+            range(len(steps)), key=lambda n: (order.stages[n], positions[steps[n]])
+        )
+        self._ordered_names = sorted(nodes, key=lambda name: positions[nodes[name]])
+        self._domain_positions = [positions[node] for node in domains]
 
     def _label(self, name: str, encoder: Encoder) -> str:
         kernel = self._kernel
@@ -152,14 +156,14 @@ class Respelling:
         own = (term for n in self._sequence for term in self._bodies[n].walk())
         used = [term.symbol for term in own if isinstance(term.symbol, str)]
         ordered = list(
-            constrained(list(dict.fromkeys(used + self._ranked_names)), self._order.name_order)
+            constrained(list(dict.fromkeys(used + self._ordered_names)), self._order.name_order)
         )
 
         taken = {t.expr.name for t in terms if t.symbol is None and hasattr(t.expr, "name")}
         taken |= kernel.all_variable_names().union(*kernel.loop_priority) - self._letters.keys()
         taken |= set(kernel.get_temporary_to_base_storage_map().values()) - self._letters.keys()
         taken |= (
-            (kernel.all_params() - self._letters.keys()) | words_in_c(kernel) | self._around.taken
+            (kernel.all_params() - self._letters.keys()) | words_in_c(kernel) | self._context.taken
         )
 
         def is_taken(name: str) -> bool:
@@ -187,14 +191,16 @@ class Respelling:
         kernel, new = self._kernel, self._new
         # loopy may lose an iteration, and then refuse the kernel, unless these come first.
         slabbed = {new(name) for name, ends in kernel.iname_slab_increments.items() if any(ends)}
-        domains = [respelled(domain, self.variables, slabbed) for domain in kernel.domains]
-        keys = [(d.get_var_names(SET), r) for d, r in zip(domains, self._domain_ranks, strict=True)]
+        domains = [normalized(domain, self.variables, slabbed) for domain in kernel.domains]
+        keys = [
+            (d.get_var_names(SET), r) for d, r in zip(domains, self._domain_positions, strict=True)
+        ]
         parents = kernel.parents_per_domain()
         places = nesting_order(parents, keys)
         result = dataclasses.replace(
             kernel,
             domains=[domains[n] for n in places],
-            assumptions=respelled(kernel.assumptions, self.variables),
+            assumptions=normalized(kernel.assumptions, self.variables),
             instructions=[self._instruction(n) for n in self._sequence],
             inames=_by_name(iname.copy(name=new(name)) for name, iname in kernel.inames.items()),
             temporary_variables=_by_name(map(self._temporary, kernel.temporary_variables.values())),
@@ -242,7 +248,7 @@ class Respelling:
         return lp.SubstitutionRule(self._new(rule.name), formals, body)
 
     def _item(self, item: Any) -> Any:
-        """An item of the schedule."""
+        """Rename what an item of the schedule refers to."""
         renamers = {
             "iname": self._new,
             "insn_id": self._new_id,

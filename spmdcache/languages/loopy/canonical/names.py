@@ -1,4 +1,4 @@
-"""The names that must stay, and the new ones."""
+"""Decides which of a kernel's names may change, and makes new ones."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def fresh_names(letter: str, count: int, is_taken: Callable[[str], bool]) -> lis
 
 
 def constrained(names: Sequence[str], pairs: Iterable[Pair]) -> Iterator[str]:
-    """`names` as nearly in their order as the pairs, each a first and a later name, allow."""
+    """Yield `names` in order, except that the first of each pair comes before the second."""
     place = {name: n for n, name in enumerate(names)}
     sorter = TopologicalSorter[int](dict.fromkeys(range(len(names)), ()))
     for first, later in pairs:

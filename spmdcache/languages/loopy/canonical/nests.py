@@ -16,7 +16,7 @@ import loopy as lp
 import pymbolic.primitives as p
 from loopy.kernel.data import IlpBaseTag, VectorizeTag
 
-from spmdcache.languages.loopy.key.cells import both, minus, without
+from spmdcache.languages.loopy.key.cells import intersect, project_out, subtract
 from spmdcache.languages.loopy.key.effects import OUTSIDE, Access, variables_in
 from spmdcache.languages.loopy.key.hazards import Hazards, concurrent_inames
 from spmdcache.languages.loopy.key.sets import PARAM, SET
@@ -101,7 +101,7 @@ class Nests:
                 for step in _STEPS
             }
             for (a, b), step in itertools.product(candidates - found, _STEPS):
-                if not both(moves[a, step], moves[b, -step]).is_empty():
+                if not intersect(moves[a, step], moves[b, -step]).is_empty():
                     found.add((a, b))
             if found == candidates:
                 break
@@ -112,9 +112,9 @@ class Nests:
         return any(not self._moving(found, name, step).is_empty() for found, step in everywhere)
 
     def _moving(self, collisions: Any, name: str, step: int) -> Any:
-        """Those in which the iname goes down (1) or up (-1) from the first to the second."""
+        """The collisions in which the iname goes down (1) or up (-1) between iterations."""
         distance = self._cells.affine(p.Variable(name), frozenset([name]), less=_primed(name))
-        return both(collisions, (distance if step > 0 else distance.neg()).pos_set())
+        return intersect(collisions, (distance if step > 0 else distance.neg()).pos_set())
 
     def _collisions(self, nest: Nest) -> Iterator[Any]:
         """Sets of two iterations, the second primed, of which the first writes a shared cell."""
@@ -129,7 +129,7 @@ class Nests:
                 both_add = first.accumulates and second.accumulates
                 if first.writes and not (both_add and self._hazards.sums_commute):
                     other = _with_primes(self._cells.touched(second)[0], second.loops - outer)
-                    yield both(self._cells.touched(first)[0], other)
+                    yield intersect(self._cells.touched(first)[0], other)
 
     def _is_private(self, storage: str, nest: Nest) -> bool:
         """Whether each iteration of `nest` sets this temporary anew before it reads it."""
@@ -170,7 +170,7 @@ class Nests:
         for store in stores:
             cells, exact = self._cells.touched(store)
             if exact and self._cells.has_fixed_bounds(store.loops):
-                unset = minus(unset, without(cells, store.loops - read.loops))
+                unset = subtract(unset, project_out(cells, store.loops - read.loops))
         return bool(unset.is_empty())
 
 

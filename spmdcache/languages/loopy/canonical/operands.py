@@ -112,7 +112,7 @@ class Operands:
         return type(term.expr) in LOGICAL
 
     def _visit(self, use: _Use, behind: frozenset[str]) -> None:
-        """`behind` names the chains in which this term is printed after other operands."""
+        """Mark the operands that commute. This term follows others in the chains `behind`."""
         use = self._resolve(use)
         term, parts = use.term, use.parts()
         cls = type(term.expr)

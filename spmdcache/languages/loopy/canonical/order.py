@@ -1,4 +1,4 @@
-"""What a kernel's results owe to its dependencies, its list of instructions and its names."""
+"""Finds which of a kernel's dependencies, instruction order and names affect its results."""
 
 from __future__ import annotations
 

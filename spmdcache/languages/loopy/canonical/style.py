@@ -1,4 +1,4 @@
-"""How far a kernel is respelled."""
+"""Options that say which rewrites a kernel may undergo."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ class NotUnderstood(ValueError):
 
 @dataclass(frozen=True)
 class Style:
-    """The defaults give the canonical form. `compare` tries less, and more, to name a difference.
+    """The defaults give the canonical form. `compare` varies them to classify a difference.
 
     Only `reassociate` and `number`, which rewrites each constant, can change a result.
     """

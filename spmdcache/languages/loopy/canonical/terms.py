@@ -1,4 +1,4 @@
-"""Expressions as trees that can be ranked and rebuilt.
+"""Expressions as trees that can be ordered and rebuilt.
 
 pymbolic shares equal subtrees or not as chance has it, while an operand's freedom depends on
 its place. So every occurrence gets a `Term` of its own.
@@ -17,7 +17,7 @@ from loopy import symbolic
 from spmdcache.languages.loopy.canonical.style import NotUnderstood, Style
 from spmdcache.languages.loopy.key.effects import children
 from spmdcache.languages.loopy.key.encoding import Encoder
-from spmdcache.languages.loopy.key.ranking import Graph
+from spmdcache.languages.loopy.key.refinement import Graph
 from spmdcache.languages.loopy.key.text import shortened
 
 LOGICAL = frozenset({p.LogicalAnd, p.LogicalOr})
@@ -116,7 +116,7 @@ class Reader:
         raise NotUnderstood(cls.__name__)
 
     def _function(self, function: Any, formals: Sequence[str]) -> Term:
-        """Functions have names of their own: a temporary may be called `abs`."""
+        """Read a function's name apart from variables: a temporary may be called `abs`."""
         name: Any = getattr(function, "name", None)
         if name in formals:
             raise NotUnderstood(f"a rule calls its argument {name}")
@@ -150,11 +150,15 @@ def enter(term: Term, graph: Graph, nodes: Mapping[str, int], encoder: Encoder) 
             graph.edge(term.node, part.shape if place < free else str(place), part.node)
 
 
-def arrange(root: Term, ranks: Sequence[int]) -> None:
+def arrange(root: Term, positions: Sequence[int]) -> None:
     """Put free operands in order: a sign first, then by shape, then by how names are used."""
 
     def key(part: Term) -> tuple[bool, str, int]:
-        return not is_minus_one(part.expr), part.shape, 0 if part.node is None else ranks[part.node]
+        return (
+            not is_minus_one(part.expr),
+            part.shape,
+            0 if part.node is None else positions[part.node],
+        )
 
     for term in root.walk():
         if term.parts and term.free:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import loopy as lp
 import pymbolic.primitives as p
 
-from spmdcache.languages.loopy.canonical.kernel import Respelling, Surroundings
+from spmdcache.languages.loopy.canonical.kernel import KernelRewrite, UnitContext
 from spmdcache.languages.loopy.canonical.names import words_in_c
 from spmdcache.languages.loopy.canonical.style import NotUnderstood, Style
 from spmdcache.languages.loopy.key.effects import Functions, subexpressions
@@ -19,23 +19,23 @@ from spmdcache.languages.loopy.key.encoding import Encoder
 from spmdcache.languages.loopy.key.hazards import INVALID
 
 
-class Respelled(NamedTuple):
+class Rewritten(NamedTuple):
     result: Any
-    respellings: dict[str, Respelling]  # by the old name of each kernel that was understood
+    kernels: dict[str, KernelRewrite]  # by the old name of each kernel that was understood
     callees: dict[str, str]  # the new names of private ones
 
 
-def respell(obj: Any, style: Style) -> Respelled:
+def rewrite(obj: Any, style: Style) -> Rewritten:
     if isinstance(obj, lp.LoopKernel):
-        around = Surroundings(Functions(obj.target, {}), {}, style.keep, style.keep | {obj.name})
-        result, respelling = _respell_kernel(obj, around, style)
-        return Respelled(result, {obj.name: respelling} if respelling else {}, {})
+        context = UnitContext(Functions(obj.target, {}), {}, style.keep, style.keep | {obj.name})
+        result, done = _rewrite_kernel(obj, context, style)
+        return Rewritten(result, {obj.name: done} if done else {}, {})
     if style.entry_points is not None:
         try:
-            return _Unit(obj, style, style.entry_points).respelled()
+            return _Unit(obj, style, style.entry_points).rewrite()
         except (*INVALID, RecursionError):
             pass  # a caller is not understood, so its callees must keep their names
-    return _Unit(obj, style, frozenset(kernels_of(obj))).respelled()
+    return _Unit(obj, style, frozenset(kernels_of(obj))).rewrite()
 
 
 def kernels_of(obj: Any) -> dict[str, Any]:
@@ -46,12 +46,12 @@ def kernels_of(obj: Any) -> dict[str, Any]:
     return {name: table[name].subkernel for name in names}
 
 
-def _respell_kernel(
-    kernel: Any, around: Surroundings, style: Style
-) -> tuple[Any, Respelling | None]:
+def _rewrite_kernel(
+    kernel: Any, context: UnitContext, style: Style
+) -> tuple[Any, KernelRewrite | None]:
     try:
-        respelling = Respelling(kernel, around, style)
-        return respelling.result(), respelling
+        done = KernelRewrite(kernel, context, style)
+        return done.result(), done
     except (*INVALID, RecursionError):
         return kernel, None
 
@@ -73,20 +73,20 @@ class _Unit:
             temporaries = kernel.temporary_variables.values()
             taken |= {t.name for t in temporaries if t.address_space == lp.AddressSpace.GLOBAL}
         self._callees: dict[str, str] = {}
-        self._around = Surroundings(functions, self._callees, fixed, taken)
-        self._respellings: dict[str, Respelling] = {}
+        self._context = UnitContext(functions, self._callees, fixed, taken)
+        self._rewrites: dict[str, KernelRewrite] = {}
 
-    def respelled(self) -> Respelled:
+    def rewrite(self) -> Rewritten:
         table = self._unit.callables_table
         entries = {name: table[name] for name in table if name not in self._kernels}
         entries |= self._private_callees()
         entries |= {name: self._callable(name) for name in self._kernels.keys() - self._private}
         ordered = type(table)(sorted(entries.items(), key=lambda entry: str(entry[0])))
         unit = dataclasses.replace(self._unit, callables_table=ordered)
-        return Respelled(unit, self._respellings, self._callees)
+        return Rewritten(unit, self._rewrites, self._callees)
 
     def _private_callees(self) -> dict[str, Any]:
-        """Name them by content, from those that call no other upwards."""
+        """Rename private callees by their content, starting with those that call no other."""
         found: dict[str, Any] = {}
         names = self._fresh_names()
         for level in self._levels():
@@ -102,14 +102,14 @@ class _Unit:
 
     def _fresh_names(self) -> Iterator[str]:
         kernels = self._kernels.values()
-        taken = self._around.taken.union(*(kernel.all_variable_names() for kernel in kernels))
+        taken = self._context.taken.union(*(kernel.all_variable_names() for kernel in kernels))
         taken |= {name for kernel in kernels for name in _called_by(kernel)} - self._private
         return (name for n in itertools.count() if (name := f"callee{n}") not in taken)
 
     def _callable(self, name: str) -> Any:
-        kernel, respelling = _respell_kernel(self._kernels[name], self._around, self._style)
-        if respelling is not None:
-            self._respellings[name] = respelling
+        kernel, done = _rewrite_kernel(self._kernels[name], self._context, self._style)
+        if done is not None:
+            self._rewrites[name] = done
         elif self._private:
             raise NotUnderstood(name)
         return self._unit.callables_table[name].copy(subkernel=kernel)

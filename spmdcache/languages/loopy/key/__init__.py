@@ -7,7 +7,7 @@
     effects    what each instruction reads and writes
     cells      the array cells that these accesses touch
     hazards    which instructions must keep their order
-    ranking    an order on a graph's nodes that follows from its structure
+    refinement an order on a graph's nodes that follows from its structure
 
 The canonical form is built on the same modules.
 """

@@ -1,7 +1,7 @@
 """The array cells that accesses touch, as isl sets.
 
 Every set here has parameters only: the inames, the kernel's integer arguments, and one for
-each axis of the array. `both` and `minus` line them up by name.
+each axis of the array. `intersect` and `subtract` line them up by name.
 """
 
 from __future__ import annotations
@@ -32,18 +32,18 @@ def is_integer(value: Any) -> bool:
     return hasattr(type(value), "__index__") and not isinstance(value, p.ExpressionNode)
 
 
-def both(a: Any, b: Any) -> Any:
+def intersect(a: Any, b: Any) -> Any:
     a = a.align_params(b.get_space())
     return a.intersect(b.align_params(a.get_space()))
 
 
-def minus(a: Any, b: Any) -> Any:
+def subtract(a: Any, b: Any) -> Any:
     a = a.align_params(b.get_space())
     return a.subtract(b.align_params(a.get_space()))
 
 
-def without(cells: Any, names: Iterable[str]) -> Any:
-    """`cells` for some value of each of these names."""
+def project_out(cells: Any, names: Iterable[str]) -> Any:
+    """Eliminate these parameters: keep the cells that some value of them gives."""
     for name in names:
         position = cells.find_dim_by_name(PARAM, name)
         if position >= 0:
@@ -67,14 +67,14 @@ class Cells:
                 if offset is None:
                     exact = False
                 else:
-                    cells = both(cells, offset.zero_set())
+                    cells = intersect(cells, offset.zero_set())
             self._known[key] = cells, exact
         return self._known[key]
 
     def iterations(self, loops: frozenset[str]) -> Any:
         """The values that these inames take together; a bound that is computed may be any."""
         domain = as_parameters(self._kernel.get_inames_domain(loops)).to_set()
-        return without(domain, set(domain.get_var_names(PARAM)) - loops - self._constants)
+        return project_out(domain, set(domain.get_var_names(PARAM)) - loops - self._constants)
 
     def has_fixed_bounds(self, loops: frozenset[str]) -> bool:
         params = self._kernel.get_inames_domain(loops).get_var_names(PARAM)
@@ -84,11 +84,11 @@ class Cells:
         """Whether `index` is within `shape` for all values of these inames."""
         if not isinstance(shape, tuple) or len(shape) != len(index):
             return False
-        possible = both(self.iterations(loops), self._kernel.assumptions.to_set())
+        possible = intersect(self.iterations(loops), self._kernel.assumptions.to_set())
         for position, size in zip(index, shape, strict=True):
             for margin in (position, p.Sum((size, p.Product((-1, position)), -1))):
                 found = self.affine(margin, loops)
-                if found is None or not minus(possible, found.nonneg_set()).is_empty():
+                if found is None or not subtract(possible, found.nonneg_set()).is_empty():
                     return False
         return True
 

@@ -19,7 +19,7 @@ import islpy as isl
 from loopy.diagnostic import LoopyError
 from loopy.kernel.data import ConcurrentTag, LocalInameTagBase
 
-from spmdcache.languages.loopy.key.cells import Cells, both, is_integer, without
+from spmdcache.languages.loopy.key.cells import Cells, intersect, is_integer, project_out
 from spmdcache.languages.loopy.key.effects import Access, Effects, Functions, effects_of
 
 # What loopy and isl raise about a kernel that is unfinished, invalid or of an unforeseen shape.
@@ -64,7 +64,7 @@ class _Users:
 
 
 class Hazards:
-    """With `sums_commute`, two additions to one cell count as independent."""
+    """Conflicts between instructions. With `sums_commute`, additions to a cell have none."""
 
     def __init__(self, kernel: Any, functions: Functions, *, sums_commute: bool = False) -> None:
         self._kernel = kernel
@@ -128,14 +128,14 @@ class Hazards:
         return True
 
     def leans_on_barriers(self) -> bool:
-        """Threads told not to wait may count on a barrier that other instructions bring about."""
+        """Whether a `no_sync_with` may rely on a barrier that other instructions cause."""
         kernel = self._kernel
         return any(insn.no_sync_with for insn in kernel.instructions) and any(
             kernel.iname_tags_of_type(name, LocalInameTagBase) for name in kernel.inames
         )
 
     def _precedence(self) -> dict[Any, set[Any]]:
-        """A sequential loop is entered once, so what orders one instruction in it orders all."""
+        """Map each node to its predecessors. A sequential loop is ordered as a whole."""
         # An instruction that reduces over a loop is partly inside it, and partly after it.
         reduced = (inames for effects in self.effects for _, inames in effects.reductions)
         open_loops = concurrent_inames(self._kernel).union(*reduced)
@@ -178,7 +178,7 @@ class Hazards:
         ):
             if a.writers | a.adders | b.writers | b.adders:
                 first, second = reach(a.access), reach(b.access)
-                if first is None or second is None or not both(first, second).is_empty():
+                if first is None or second is None or not intersect(first, second).is_empty():
                     yield from ((a, b), (b, a))
 
     def _reach(self, access: Access) -> Any:
@@ -189,7 +189,7 @@ class Hazards:
             cells, exact = self.cells.touched(access)
         except LoopyError:  # its inames have no common domain
             return None
-        return without(cells, access.loops) if exact else None
+        return project_out(cells, access.loops) if exact else None
 
 
 def _is_one_cell(access: Access) -> bool:

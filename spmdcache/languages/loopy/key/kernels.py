@@ -10,7 +10,7 @@ import loopy as lp
 
 from spmdcache.languages.loopy.key.effects import Functions
 from spmdcache.languages.loopy.key.hazards import INVALID, Hazards
-from spmdcache.languages.loopy.key.ranking import Graph
+from spmdcache.languages.loopy.key.refinement import Graph
 from spmdcache.languages.loopy.key.sets import domain_text
 from spmdcache.languages.loopy.key.text import Writer, unordered
 
@@ -58,7 +58,7 @@ def _order_is_free(kernel: Any, callables: Mapping[Any, Any]) -> bool:
 
 
 def _instructions(encoder: Writer, instructions: list[Any]) -> str:
-    """Each instruction by its content, and its links to others by their ranks."""
+    """Each instruction by its content, and its links to others by their positions."""
     place = {insn.id: n for n, insn in enumerate(instructions)}
     contents, links = [], []
     for insn in instructions:
@@ -77,8 +77,14 @@ def _instructions(encoder: Writer, instructions: list[Any]) -> str:
     for n, own_links in enumerate(links):
         for label, other in own_links:
             graph.edge(n, label, other)
-    ranks = graph.ranks()
+    positions = graph.positions()
     return unordered(
-        repr((ranks[n], contents[n], sorted((label, ranks[other]) for label, other in links[n])))
+        repr(
+            (
+                positions[n],
+                contents[n],
+                sorted((label, positions[other]) for label, other in links[n]),
+            )
+        )
         for n in range(len(instructions))
     )

@@ -29,7 +29,7 @@ def as_parameters(domain: Any) -> Any:
     return domain.move_dims(PARAM, domain.dim(PARAM), SET, 0, domain.dim(SET)).params()
 
 
-def respelled(domain: Any, names: Mapping[str, str], first: Container[str] = ()) -> Any:
+def normalized(domain: Any, names: Mapping[str, str], first: Container[str] = ()) -> Any:
     """A domain or the assumptions, renamed and sorted. The inames in `first`, by new name, lead."""
     params = sorted(names.get(name, name) for name in domain.get_var_names(PARAM))
     inames = sorted(names.get(name, name) for name in domain.get_var_names(SET))
@@ -44,21 +44,19 @@ def respelled(domain: Any, names: Mapping[str, str], first: Container[str] = ())
 
 
 def domain_text(domain: Any) -> str:
-    """A kernel's domain, in which inames too are matched by name."""
+    """The text of a kernel's domain, in which inames too are matched by name."""
     return _domain_text(str(domain), domain)
 
 
-@cachetools.cached(
-    cachetools.LRUCache(4096), key=lambda spelling, _: spelling, lock=threading.Lock()
-)
-def _domain_text(spelling: str, domain: Any) -> str:
+@cachetools.cached(cachetools.LRUCache(4096), key=lambda text, _: text, lock=threading.Lock())
+def _domain_text(text: str, domain: Any) -> str:
     if not isinstance(domain, isl.BasicSet) or None in domain.get_var_names(SET):
         return isl_text(domain)
-    return str(respelled(domain, {}))
+    return str(normalized(domain, {}))
 
 
 def isl_text(obj: Any) -> str:
-    """Any isl object. Outside a kernel, dimensions other than parameters go by position."""
+    """The text of any isl object. Dimensions other than parameters go by position."""
     if isinstance(obj, isl.Context):  # says where objects are kept, not what they are
         return ""
     if "__str__" not in vars(type(obj)):

@@ -28,8 +28,8 @@ class Graph:
         self._neighbours[source].append((">" + label, target))
         self._neighbours[target].append(("<" + label, source))
 
-    def ranks(self, first: Iterable[int] = ()) -> list[int]:
-        """Each node's place. Of nodes that nothing tells apart, the earliest in `first` leads."""
+    def positions(self, first: Iterable[int] = ()) -> list[int]:
+        """Each node's place in the order. Among tied nodes, the earliest in `first` leads."""
         partition = _Partition(self._labels, self._neighbours)
         partition.break_ties(first)
         partition.break_ties(range(len(self._labels)))

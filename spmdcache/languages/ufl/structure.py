@@ -19,43 +19,45 @@ from spmdcache.errors import UnkeyableError
 from spmdcache.keys import fingerprint
 from spmdcache.languages.ufl.elements import class_name, is_a
 
-Age = tuple[str, int]
+Serial = tuple[str, int]
 """A per-process counter's name, and the number that an object drew from it."""
 
 
-class Anatomy(NamedTuple):
+class Structure(NamedTuple):
+    """An object's own content as text, the objects in it, and its serial if it has one."""
+
     label: str
     children: Sequence[Any] = ()
-    age: Age | None = None
+    serial: Serial | None = None
 
 
-def anatomy_of(obj: Any) -> Anatomy:
+def structure_of(obj: Any) -> Structure:
     return _reader(obj.__class__)(obj)
 
 
 def is_symbolic(obj: Any) -> bool:
-    """Whether `anatomy_of` knows this UFL object."""
+    """Whether `structure_of` knows this UFL object."""
     return _reader(obj.__class__) not in (_value, _unknown_form)
 
 
 @functools.cache
-def _reader(cls: type) -> Callable[[Any], Anatomy]:
+def _reader(cls: type) -> Callable[[Any], Structure]:
     reader = next(reader for kinds, reader in _READERS if issubclass(cls, kinds))
     is_foreign = issubclass(cls, classes.Operator) and not cls.__module__.startswith("ufl.")
     return _foreign_operator if reader is _operator and is_foreign else reader
 
 
-def _operator(obj: Any) -> Anatomy:
-    return Anatomy(class_name(obj), obj.ufl_operands)
+def _operator(obj: Any) -> Structure:
+    return Structure(class_name(obj), obj.ufl_operands)
 
 
-def _foreign_operator(obj: Any) -> Anatomy:
+def _foreign_operator(obj: Any) -> Structure:
     """UFL's own operators follow from their operands. Another may have parameters as well."""
     state: Any = object.__getstate__(obj)
     halves = state if isinstance(state, tuple) else (state,)  # a __dict__, and slots
     attributes = {name: value for half in halves for name, value in (half or {}).items()}
     names = sorted(name for name in attributes if not _is_derived(type(obj), name))
-    return Anatomy(f"{class_name(obj)} {names}", (*obj.ufl_operands, *map(attributes.get, names)))
+    return Structure(f"{class_name(obj)} {names}", (*obj.ufl_operands, *map(attributes.get, names)))
 
 
 def _is_derived(cls: type, name: str) -> bool:
@@ -63,55 +65,57 @@ def _is_derived(cls: type, name: str) -> bool:
     return is_memo or name == "_hash" or name.startswith("ufl_")
 
 
-def _base_form_operator(obj: Any) -> Anatomy:
-    # External operators that look alike may hold different data: only their age tells them apart.
-    age = ("operator", obj.count()) if isinstance(obj, ExternalOperator) else None
+def _base_form_operator(obj: Any) -> Structure:
+    # External operators that look alike may hold different data: only their count tells them apart.
+    serial = ("operator", obj.count()) if isinstance(obj, ExternalOperator) else None
     label = f"{class_name(obj)} {len(obj.ufl_operands)} {obj.derivatives}"
-    return Anatomy(label, (*obj.ufl_operands, *obj.argument_slots()), age)
+    return Structure(label, (*obj.ufl_operands, *obj.argument_slots()), serial)
 
 
-def _coefficient(obj: Any) -> Anatomy:
-    return Anatomy("coefficient", [obj.ufl_function_space()], ("coefficient", obj.count()))
+def _coefficient(obj: Any) -> Structure:
+    return Structure("coefficient", [obj.ufl_function_space()], ("coefficient", obj.count()))
 
 
-def _argument(obj: Any) -> Anatomy:
-    return Anatomy(f"argument {obj.number()} {obj.part()}", [obj.ufl_function_space()])
+def _argument(obj: Any) -> Structure:
+    return Structure(f"argument {obj.number()} {obj.part()}", [obj.ufl_function_space()])
 
 
-def _constant(obj: Any) -> Anatomy:
-    return Anatomy(f"constant {_shape(obj)}", [obj.ufl_domain()], ("constant", obj.count()))
+def _constant(obj: Any) -> Structure:
+    return Structure(f"constant {_shape(obj)}", [obj.ufl_domain()], ("constant", obj.count()))
 
 
-def _terminal(obj: Any) -> Anatomy:
+def _terminal(obj: Any) -> Structure:
     if is_a(obj, "firedrake.constant", "Constant"):
-        return Anatomy(f"Firedrake constant {_shape(obj)}", (), ("Firedrake constant", obj.count()))
+        return Structure(
+            f"Firedrake constant {_shape(obj)}", (), ("Firedrake constant", obj.count())
+        )
     # UFL's contract for any other terminal is that its repr identifies it.
-    age = (class_name(obj), obj.count()) if isinstance(obj, Counted) else None
-    return Anatomy(f"{class_name(obj)} {obj!r}", (), age)
+    serial = (class_name(obj), obj.count()) if isinstance(obj, Counted) else None
+    return Structure(f"{class_name(obj)} {obj!r}", (), serial)
 
 
 def _shape(obj: Any) -> list[int]:
     return [int(extent) for extent in obj.ufl_shape]
 
 
-def _multi_index(obj: Any) -> Anatomy:
+def _multi_index(obj: Any) -> Structure:
     """Free indices go by the place where each first stands."""
     indices = obj.indices()
     places = [
         f"i{indices.index(index)}" if isinstance(index, classes.Index) else str(index)
         for index in indices
     ]
-    return Anatomy(f"indices {places}")
+    return Structure(f"indices {places}")
 
 
-def _integral(obj: Any) -> Anatomy:
+def _integral(obj: Any) -> Structure:
     others = obj.extra_domain_integral_type_map()
     label = f"integral {_region(obj)} {list(others.values())}"
-    return Anatomy(label, (obj.integrand(), obj.ufl_domain(), *others))
+    return Structure(label, (obj.integrand(), obj.ufl_domain(), *others))
 
 
-def _measure(obj: Any) -> Anatomy:
-    return Anatomy(f"measure {_region(obj)}", (obj.ufl_domain(), *obj.intersect_measures()))
+def _measure(obj: Any) -> Structure:
+    return Structure(f"measure {_region(obj)}", (obj.ufl_domain(), *obj.intersect_measures()))
 
 
 def _region(obj: Any) -> str:
@@ -127,29 +131,29 @@ def _subdomain(name: Any) -> int | str:
     return str(name) if isinstance(name, str) else int(name)
 
 
-def _mesh(obj: Any) -> Anatomy:
-    return Anatomy(class_name(obj), [obj.ufl_coordinate_element()], ("mesh", obj.ufl_id()))
+def _mesh(obj: Any) -> Structure:
+    return Structure(class_name(obj), [obj.ufl_coordinate_element()], ("mesh", obj.ufl_id()))
 
 
-def _space(obj: Any) -> Anatomy:
+def _space(obj: Any) -> Structure:
     component = getattr(obj, "component", None)  # which part of a vector, in Firedrake
     label = f"space {obj._dual} {obj.label()!r} {component if isinstance(component, int) else ''}"
-    return Anatomy(label, (obj.ufl_domain(), obj.ufl_element()))
+    return Structure(label, (obj.ufl_domain(), obj.ufl_element()))
 
 
-def _unknown_form(obj: Any) -> Anatomy:
+def _unknown_form(obj: Any) -> Structure:
     raise UnkeyableError(
         f"a {class_name(obj)} inside a UFL object has no known identity: "
         "describe it with key=, or with spmdcache.register_key for the object that holds it"
     )
 
 
-def _value(obj: Any) -> Anatomy:
-    return Anatomy(fingerprint(obj))
+def _value(obj: Any) -> Structure:
+    return Structure(fingerprint(obj))
 
 
 # The first that matches: many UFL classes are of several kinds.
-_READERS: list[tuple[Any, Callable[[Any], Anatomy]]] = [
+_READERS: list[tuple[Any, Callable[[Any], Structure]]] = [
     (classes.Derivative, _operator),
     (BaseFormOperator, _base_form_operator),
     (classes.Operator, _operator),
@@ -157,28 +161,28 @@ _READERS: list[tuple[Any, Callable[[Any], Anatomy]]] = [
     ((classes.Argument, classes.Coargument), _argument),
     (classes.Constant, _constant),
     (classes.MultiIndex, _multi_index),
-    (classes.Zero, lambda obj: Anatomy(f"zero {_shape(obj)}")),
-    (classes.ScalarValue, lambda obj: Anatomy(f"literal {obj.value()!r}")),
-    (classes.Label, lambda obj: Anatomy("label", (), ("label", obj.count()))),
-    (classes.Index, lambda obj: Anatomy("index", (), ("index", obj.count()))),
-    (classes.FixedIndex, lambda obj: Anatomy(f"index {int(obj)}")),
-    (classes.GeometricQuantity, lambda obj: Anatomy(class_name(obj), obj.ufl_domains())),
+    (classes.Zero, lambda obj: Structure(f"zero {_shape(obj)}")),
+    (classes.ScalarValue, lambda obj: Structure(f"literal {obj.value()!r}")),
+    (classes.Label, lambda obj: Structure("label", (), ("label", obj.count()))),
+    (classes.Index, lambda obj: Structure("index", (), ("index", obj.count()))),
+    (classes.FixedIndex, lambda obj: Structure(f"index {int(obj)}")),
+    (classes.GeometricQuantity, lambda obj: Structure(class_name(obj), obj.ufl_domains())),
     (classes.Terminal, _terminal),
-    (classes.Form, lambda obj: Anatomy("form", obj.integrals())),
+    (classes.Form, lambda obj: Structure("form", obj.integrals())),
     (classes.Integral, _integral),
-    (classes.FormSum, lambda obj: Anatomy("form sum", (*obj.components(), *obj.weights()))),
+    (classes.FormSum, lambda obj: Structure("form sum", (*obj.components(), *obj.weights()))),
     ((classes.Action, classes.Adjoint, classes.ZeroBaseForm), _operator),
     (
         classes.Matrix,
-        lambda obj: Anatomy("matrix", obj.ufl_function_spaces(), ("matrix", obj.count())),
+        lambda obj: Structure("matrix", obj.ufl_function_spaces(), ("matrix", obj.count())),
     ),
     (classes.BaseForm, _unknown_form),
-    (Equation, lambda obj: Anatomy("equation", (obj.lhs, obj.rhs))),
+    (Equation, lambda obj: Structure("equation", (obj.lhs, obj.rhs))),
     (Measure, _measure),
-    ((MeasureSum, MeasureProduct), lambda obj: Anatomy(class_name(obj), obj._measures)),
-    (MeshSequence, lambda obj: Anatomy("meshes", obj.meshes)),
+    ((MeasureSum, MeasureProduct), lambda obj: Structure(class_name(obj), obj._measures)),
+    (MeshSequence, lambda obj: Structure("meshes", obj.meshes)),
     (classes.Mesh, _mesh),
     (BaseFunctionSpace, _space),
-    (AbstractFunctionSpace, lambda obj: Anatomy(class_name(obj), obj.ufl_sub_spaces())),
+    (AbstractFunctionSpace, lambda obj: Structure(class_name(obj), obj.ufl_sub_spaces())),
     (object, _value),
 ]

@@ -1,10 +1,10 @@
-"""Ranks the nodes of a program by what they are and how they are used, never by their names.
+"""Colours the nodes of a program by what they are and how they are used, never by their names.
 
 The tree with its shared symbols is a graph. Its nodes start in cells of equal label, and a cell
 splits whenever its members are linked differently to another cell (colour refinement). Taking all
 parts of a split but the largest as the next splitters, as Hopcroft does, keeps this near linear.
-Every choice goes by labels and by the order in which cells were made, so respellings of a program
-get the same ranks.
+Every choice goes by labels and by the order in which cells were made, so programs that differ
+only in names and order get the same colours.
 """
 
 from __future__ import annotations
@@ -17,15 +17,15 @@ from spmdcache.languages.c.tree import Block, Commutative, Node, Statement, Symb
 Links = list[list[tuple[int, int]]]
 
 
-def rank(root: Block, *, operands: bool) -> bool:
-    """Set every `rank`; equal ranks then mean equal text. True if position had to break a tie."""
+def assign_colours(root: Block, *, operands: bool) -> bool:
+    """Set each `colour`; equal colours mean equal text. True if position had to break a tie."""
     nodes, links = _graph(root, operands)
     partition = _Partition(list(map(_label, nodes)), links)
     first_cells = list(partition.cell_of)
     partition.refine()
     tied = partition.separate([type(node) is Symbol for node in nodes])
     for node, first, last in zip(nodes, first_cells, partition.cell_of, strict=True):
-        node.rank = first * len(nodes) + last
+        node.colour = first * len(nodes) + last
     return tied
 
 
@@ -37,7 +37,7 @@ def _label(node: Node) -> tuple[int, tuple[str, ...], int]:
 
 @functools.cache
 def _weights(slot: int) -> tuple[int, int]:
-    """For a link down and up: so scattered that a sum of them tells which were added."""
+    """Weights for a link down and up, scattered so that a sum identifies its terms."""
     return pow(2 * slot + 3, 65537, 2**61 - 1), pow(2 * slot + 4, 65539, 2**61 - 1)
 
 
