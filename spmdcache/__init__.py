@@ -19,14 +19,16 @@ from spmdcache.errors import (
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from spmdcache.engine.decorator import cached
+    from spmdcache.engine.observers import record
     from spmdcache.keys import fingerprint, register_key
     from spmdcache.languages.canonical import canonicalize, register_canonicalizer
     from spmdcache.languages.difference import Difference
     from spmdcache.native.c import compile_c
     from spmdcache.native.loopy import compile_loopy
     from spmdcache.report.classify import compare
-    from spmdcache.report.journal import record
     from spmdcache.settings import configure
 
 __all__ = [
@@ -63,20 +65,27 @@ _HOMES = {
     "compile_loopy": "native.loopy",
     "configure": "settings",
     "fingerprint": "keys",
-    "record": "report.journal",
+    "record": "engine.observers",
     "register_canonicalizer": "languages.canonical",
     "register_key": "keys",
 }
 
-if not TYPE_CHECKING:  # a visible __getattr__ would make type checkers accept any name
 
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        importlib.import_module(f"{__name__}.languages")  # registers the keys of UFL and loopy
-        value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-        globals()[name] = value
-        return value
+def _lazily(namespace: dict[str, object], homes: dict[str, str]) -> Callable[[str], object]:
+    """A module's `__getattr__`, which imports each name from its home at first use."""
+
+    def load(name: str) -> object:
+        if name not in homes:
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        importlib.import_module("spmdcache.integrations")  # declares the hosts that we ship
+        namespace[name] = getattr(importlib.import_module(f"spmdcache.{homes[name]}"), name)
+        return namespace[name]
+
+    return load
+
+
+if not TYPE_CHECKING:  # a visible __getattr__ would make type checkers accept any name
+    __getattr__ = _lazily(globals(), _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -41,11 +41,14 @@ class CodeMismatchWarning(_Mismatch, UserWarning):
 
 
 class KeyMismatchError(SPMDError):
-    """Ranks made one collective call with different arguments, code or settings."""
+    """Ranks made one collective call with different arguments, code or settings.
+
+    `parts` names the parts of the key that differ, such as `argument degree`.
+    """
 
     def __init__(self, message: str, parts: Sequence[str] = ()) -> None:
         super().__init__(message)
-        self._parts = tuple(parts)
+        self.parts = tuple(parts)
 
 
 class CollectiveTimeoutError(SPMDError):

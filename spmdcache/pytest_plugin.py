@@ -33,8 +33,8 @@ def spmd_cache(
 
     Under mpiexec, the test fails on every rank if it fails on any.
     """
-    from spmdcache import engine as calls
     from spmdcache import settings
+    from spmdcache.engine.context import isolated
     from spmdcache.engine.steps import from_root
 
     item, lockstep = request.node, _lockstep(request.config)
@@ -44,7 +44,7 @@ def spmd_cache(
     item.stash[_ALL_CAME] = True
     folder = from_root(None, "the set-up of spmd_cache", lambda: tmp_path_factory.mktemp("spmd"))
     with (
-        calls.isolated(),
+        isolated(),
         settings.configure(
             cache_dir=folder / "cache",
             cache_layers=(),

@@ -118,6 +118,29 @@ def from_environment() -> Settings:
     return Settings(**values)
 
 
+# Given the settings' names, a source returns the text of those that it sets.
+OptionSource = Callable[[Iterable[str]], Mapping[str, str]]
+_sources: dict[str, OptionSource] = {}
+
+
+def register_options(prefix: str, source: OptionSource) -> None:
+    """Take settings from a host's options too, which users write as `prefix` and the name."""
+    _sources[prefix] = source
+
+
+def from_outside() -> Settings:
+    """This process's variables, and the hosts' options, which take precedence."""
+    options = {
+        name: parse(name, text, prefix + name)
+        for prefix, source in _sources.items()
+        for name, text in source(Settings._fields).items()
+    }
+    return from_environment()._replace(**options)
+
+
+# Settings that `configure` leaves alone: a tool that runs the program has decided them.
+pinned: set[str] = set()
+
 # Replaced, never changed in place, so that a hit can tell by identity that nothing changed.
 overrides: Mapping[str, Any] = {}
 
@@ -142,6 +165,8 @@ class configure:
         for name, value in settings.items():
             if name not in _PARSERS:
                 raise SettingsError(f"there is no setting {name!r}: use {', '.join(_PARSERS)}")
+            if name in pinned:
+                continue
             if value is None:
                 changed.pop(name, None)
             else:

@@ -3,7 +3,7 @@
 import pytest
 
 import spmdcache
-from spmdcache.engine import isolated
+from spmdcache.engine.context import isolated
 
 
 @pytest.fixture

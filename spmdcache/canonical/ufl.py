@@ -1,5 +1,5 @@
 """One numbering and operand order for all the UFL forms that have one key."""
 
-from spmdcache.languages.ufl.canonical import canonical_form, steady_order
+from spmdcache.host import canonical_form, steady_order
 
 __all__ = ["canonical_form", "steady_order"]

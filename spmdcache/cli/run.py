@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from spmdcache.host.discovery import install_on_import
+from spmdcache.integrations import SHIPPED
 from spmdcache.tools.script import add_script_arguments, run_module, run_script, script_words
 
 
@@ -15,5 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     script, *words = script_words(arguments)
-    install_on_import()
+    install_on_import(SHIPPED)
     return (run_module if arguments.module else run_script)(script, words)

@@ -1,6 +1,1 @@
-"""The path of a cached call: from arguments to a key, and from a miss to a value."""
-
-from spmdcache.engine.context import isolated
-from spmdcache.engine.options import Named, Options
-
-__all__ = ["Named", "Options", "isolated"]
+"""The one cache engine, for Python generators and for builds. Start at `pipeline.py`."""

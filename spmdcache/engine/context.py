@@ -11,9 +11,9 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from spmdcache import settings
-from spmdcache.engine import log, petsc
-from spmdcache.engine.function import generators
+from spmdcache.engine import log, scope
 from spmdcache.engine.memory import Memory
+from spmdcache.engine.request import all_counts
 from spmdcache.errors import CollectiveTimeoutError
 from spmdcache.mpi import communicators, waits
 from spmdcache.mpi.collectives import Collectives
@@ -28,8 +28,12 @@ class Turn:
 
 
 class Context:
+    """Where calls are served: the ranks, their settings and their memory tier."""
+
+    outer: scope.Scope | None = None
+
     def __init__(self, comm: Any) -> None:
-        self.group = Collectives(comm, communicators.describe(comm))
+        self.ranks = Collectives(comm)
         self.memory = Memory()
         self.memo: dict[Hashable, Any] = {}
         self.settings = Settings()
@@ -47,10 +51,12 @@ class Context:
         with self.turn(None, what):
             overrides = settings.overrides
             if self._agreed is None:
-                self._agreed = self.group.open(comm, _own_settings, overrides.get("timeout"), what)
+                self._agreed = self.ranks.open(
+                    comm, settings.from_outside, overrides.get("timeout"), what
+                )
             self.settings = self._agreed._replace(**overrides)
-            if self.group.channel is not None:
-                self.group.channel.timeout = self.settings.timeout
+            if self.ranks.channel is not None:
+                self.ranks.channel.timeout = self.settings.timeout
             log.set_level(self.settings.log)
             self._overrides = overrides
 
@@ -58,9 +64,9 @@ class Context:
         """Use the variables that the ranks of a larger communicator agreed on."""
         self._agreed, self._overrides = parent._agreed, None
 
-    def turn(self, slot: Hashable, what: object) -> _Taken:
+    def turn(self, slot: Hashable, what: object) -> contextlib.AbstractContextManager[None]:
         """Threads share a communicator one call at a time; on one rank, one call per key."""
-        if self.group.size > 1:
+        if self.ranks.size > 1:
             return _Taken(self._turn, self.settings.timeout, what)
         with self._turn.lock:
             return _Taken(self._turns_by_key.setdefault(slot, Turn()), None, what)
@@ -69,7 +75,20 @@ class Context:
         self.memory.clear()
         self.memo.clear()
         if not finalizing:  # MPI frees everything itself then, and Open MPI crashes if helped
-            self.group.close()
+            self.ranks.close()
+
+
+class LocalContext(Context):
+    """Serves the calls inside a generator: no communication, and a memory tier of their own."""
+
+    def __init__(self, outer: scope.Scope) -> None:
+        outer.memory = outer.memory or Memory()
+        self.outer, self.settings, self.memory = outer, outer.settings, outer.memory
+        self.ranks = Collectives(None)
+        self.memo = {}
+
+    def turn(self, slot: Hashable, what: object) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
 
 class _Taken:
@@ -97,11 +116,13 @@ class _Taken:
         self._turn.lock.release()
 
 
-def _own_settings() -> Settings:
-    return settings.from_environment()._replace(**petsc.options())
-
-
 _contexts = communicators.Attribute(Context)
+
+
+def context_for(source: Any, what: object) -> Context:
+    """Where to serve a call that need not communicate if it is made inside a generator."""
+    outer = scope.current()
+    return LocalContext(outer) if outer else context_of(source, what)
 
 
 def context_of(source: Any, what: object) -> Context:
@@ -127,8 +148,8 @@ def _release() -> None:
 def isolated() -> Iterator[None]:
     """A block in which every communicator and count starts afresh. It does not start MPI."""
     global _contexts
-    for generator in generators:
-        generator.reset_counts()
+    for counts in all_counts:
+        counts.reset()
     outer, _contexts = _contexts, communicators.Attribute(Context)
     try:
         with settings.configure():  # new overrides: functions forget their last communicator

@@ -19,14 +19,15 @@ from typing import (
 )
 
 from spmdcache import settings
-from spmdcache.engine import nested, scope
-from spmdcache.engine.batch import resolve_batch
-from spmdcache.engine.context import Context, all_contexts, context_of
-from spmdcache.engine.function import CachedFunction, CacheInfo, Call, Lookup
-from spmdcache.engine.options import Options
-from spmdcache.engine.pipeline import resolve
+from spmdcache.engine import observers, pipeline, scope
+from spmdcache.engine.agreement import StrictHits
+from spmdcache.engine.call import Call
+from spmdcache.engine.context import Context, LocalContext, all_contexts, context_of
+from spmdcache.engine.function import CachedFunction, Lookup
+from spmdcache.engine.options import Canonical, Options
+from spmdcache.engine.request import CacheInfo
 from spmdcache.engine.shortcut import shortcut
-from spmdcache.engine.strict_hits import StrictHits
+from spmdcache.errors import SPMDError
 from spmdcache.mpi import communicators
 from spmdcache.settings import Strictness
 
@@ -48,69 +49,62 @@ class Cached(Generic[P, R]):
 
     def __init__(self, function: Callable[P, R], options: Options) -> None:
         functools.update_wrapper(self, function)
-        self._generator = generator = CachedFunction(function, options)
-        self._identity = generator.identity
-        self._bind = generator.signature.bind
-        self._find_comm = generator.signature.find_comm
-        self.__call__ = shortcut(generator, self._call)  # type: ignore[method-assign]
+        self._function = producer = CachedFunction(function, options)
+        self._identity = producer.identity
+        self._bind = producer.signature.bind
+        self._find_comm = producer.signature.find_comm
+        self.__call__ = shortcut(producer, self._call)  # type: ignore[method-assign]
 
     if TYPE_CHECKING:
 
         def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
     def _call(self, /, *args: Any, **kwargs: Any) -> R:
-        generator = self._generator
+        function = self._function
         values = self._bind(*args, **kwargs)
         comm = self._find_comm(values, args, kwargs)
         lookup: Lookup | Exception
         try:
-            lookup = generator.look_up(values, args, kwargs)
+            lookup = function.look_up(values, args, kwargs)
         except Exception as error:  # the other ranks must hear of it
             lookup = error
         else:
-            last, overrides, table, allow = generator.route
+            last, overrides, table, allow = function.route
             if overrides is settings.overrides and (comm is last or _is_within(comm, last)):
-                held = table.get(lookup[0])
-                if held is not None and (allow is None or allow(held)):
-                    generator.hits += 1
-                    return held[0]  # type: ignore[no-any-return]
-        return self._resolve(Call(generator, args, kwargs, comm, lookup))
+                entry = table.get(lookup[0])
+                if entry is not None and (allow is None or allow(entry)):
+                    function.counts.hits += 1
+                    return entry[0]  # type: ignore[no-any-return]
+        return self._resolve(Call(function, args, kwargs, comm, lookup))
 
     def _resolve(self, call: Call) -> R:
-        inside = scope.current()
-        if inside is not None and nested.is_local(call, inside):
-            return nested.resolve_locally(call, inside)  # type: ignore[no-any-return]
-        overrides = settings.overrides
-        context = context_of(call.comm, call)
-        policy = self._generator.policy(context.settings)
-        if policy.settings.journal is None and call.error is None:
+        function, overrides = self._function, settings.overrides
+        context = _context(call)
+        if not (context.outer or call.error or observers.sees_hits(context.settings)):
             comm = None if call.comm is None else communicators.unwrap(call.comm)
-            allow = None
-            if policy.strict:
-                allow = StrictHits(self._generator.name, context, policy).allow
-            self._generator.route = (comm, overrides, context.memory.table, allow)
-        return resolve(call, context, policy)  # type: ignore[no-any-return]
+            policy = function.policy(context.settings)
+            allow = StrictHits(function.name, context, policy).allow if policy.strict else None
+            function.route = (comm, overrides, context.memory.table, allow)
+        return pipeline.resolve(call, context)  # type: ignore[no-any-return]
 
     def map(self, *iterables: Iterable[Any]) -> list[R]:
         """`list(map(f, *iterables))`, with the misses generated on all ranks at once."""
         if not iterables:
             raise TypeError("map takes one iterable for each argument")
-        calls = [Call.of(self._generator, args, {}) for args in zip(*iterables, strict=False)]
-        if scope.current() is not None:
+        calls = [Call.of(self._function, args, {}) for args in zip(*iterables, strict=False)]
+        if scope.current():
             return [self._resolve(call) for call in calls]
-        results = []
-        for context, run in itertools.groupby(calls, _context):
-            results += resolve_batch(list(run), context, self._generator.policy(context.settings))
-        return results
+        runs = itertools.groupby(calls, _context)
+        return [value for context, run in runs for value in pipeline.resolve_all([*run], context)]
 
     def cache_info(self) -> CacheInfo:
-        return self._generator.info()
+        return self._function.counts.info()
 
     def cache_clear(self) -> None:
         """Forget the results in memory, and the counts. Call it on all ranks."""
         for context in all_contexts():
-            context.memory.clear(self._generator)
-        self._generator.reset_counts()
+            context.memory.clear(self._function)
+        self._function.counts.reset()
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -127,7 +121,7 @@ class Cached(Generic[P, R]):
         return self.__qualname__
 
     def __repr__(self) -> str:
-        return f"<cached function {self._generator.name}>"
+        return f"<cached function {self._function.name}>"
 
 
 class _Method:
@@ -154,6 +148,16 @@ def _is_within(source: Any, comm: Any) -> bool:
 
 
 def _context(call: Call) -> Context:
+    """Inside a generator, only a `generate="all"` one may make a call that needs other ranks."""
+    if (outer := scope.current()) is not None:
+        alone = call.producer.options.generate == "root"
+        if alone or communicators.usable(call.comm, call).Get_size() == 1:
+            return LocalContext(outer)
+        if not outer.collective:
+            raise SPMDError(
+                f'{call} has generate="all", but was called inside a generator that runs on one '
+                'rank. Give the outer function generate="all" too, or pass comm=MPI.COMM_SELF'
+            )
     return context_of(call.comm, call)
 
 
@@ -172,7 +176,7 @@ def cached(
     key: Callable[..., object] | None = None,
     comm: object = None,
     strict: Strictness | None = None,
-    canonical: bool | Callable[[Any], Any] = True,
+    canonical: Canonical = True,
     generate: Literal["root", "all"] = "root",
     version: object = None,
     depends: Iterable[object] = (),
@@ -186,7 +190,7 @@ def cached(
     key: Callable[..., object] | None = None,
     comm: object = None,
     strict: Strictness | None = None,
-    canonical: bool | Callable[[Any], Any] = True,
+    canonical: Canonical = True,
     generate: Literal["root", "all"] = "root",
     version: object = None,
     depends: Iterable[object] = (),
@@ -199,7 +203,7 @@ def cached(
     key: Callable[..., object] | None = None,
     comm: object = None,
     strict: Strictness | None = None,
-    canonical: bool | Callable[[Any], Any] = True,
+    canonical: Canonical = True,
     generate: Literal["root", "all"] = "root",
     version: object = None,
     depends: Iterable[object] = (),
@@ -216,8 +220,9 @@ def cached(
         comm: A communicator, or a function of the arguments that returns one. By default the
             argument named `comm`, else the first argument's `.comm`, else `COMM_WORLD`.
         strict: `True`, `False` or `"warn"` for this function; `None` follows the settings.
-        canonical: `True` goes by the result's type, `False` leaves it as generated, and a
-            function of the result returns the form to keep.
+        canonical: `True` goes by the result's type, `False` leaves it as generated,
+            `"compare"` does too but compares in canonical form, and a function of the result
+            returns the form to keep.
         generate: `"root"` runs `fn` on rank 0 alone; `"all"` is for one that communicates.
         version: Any value, added to the key.
         depends: Paths (by content), modules and functions, added to the key.

@@ -5,13 +5,15 @@ from __future__ import annotations
 import atexit
 import logging
 import sys
+from typing import TYPE_CHECKING
 
-from spmdcache.engine.function import CachedFunction
+if TYPE_CHECKING:
+    from spmdcache.engine.request import Counts
 
 logger = logging.getLogger("spmdcache")
 
 _level = "warning"
-_served: dict[CachedFunction, None] = {}
+_served: dict[Counts, None] = {}
 
 
 class _Fallback(logging.Handler):
@@ -40,13 +42,13 @@ def is_verbose() -> bool:
     return logger.isEnabledFor(logging.INFO)
 
 
-def include_in_summary(generator: CachedFunction) -> None:
+def include_in_summary(counts: Counts) -> None:
     if is_verbose():
-        _served[generator] = None
+        _served[counts] = None
 
 
 @atexit.register
 def _summarize() -> None:
-    for generator in _served:
-        counts = "%d hits, %d from disk, %d generated, %d repaired"
-        logger.info(f"summary: %s: {counts}", generator.name, *generator.info())
+    for counts in _served:
+        line = "summary: %s: %d hits, %d from disk, %d generated, %d repaired"
+        logger.info(line, counts.name, *counts.info())

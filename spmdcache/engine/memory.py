@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import cachetools
 
+from spmdcache.keys.parts import Inputs
 from spmdcache.settings import Strictness
 
 CAPACITY = 1 << 30
@@ -23,6 +24,11 @@ class MemoryEntry(NamedTuple):
     value: Any
     key: str
     verified: Strictness  # the mode in which the ranks' outputs were compared
+    watched: Inputs | None = None  # inputs that rank 0 checks at every call
+
+    def satisfies(self, verify: Strictness) -> bool:
+        """Whether the value has been compared as strictly as `verify` asks."""
+        return not verify or self.verified in (True, verify)
 
 
 # FIFO, not LRU: hits are local, so an order that depends on them would differ between ranks.
@@ -43,24 +49,24 @@ class Memory:
         self._sizes = _Sizes(self.table)
         self._lock = threading.RLock()
 
-    def put(self, slot: Any, held: MemoryEntry, payload_size: int) -> None:
+    def put(self, slot: Any, entry: MemoryEntry, payload_size: int) -> None:
         texts = sum(len(token) for token in slot[2] if type(token) is str)
         size = payload_size + texts + _BYTES_PER_ENTRY
         with self._lock:
             self.drop(slot)
             if size <= self._sizes.maxsize:
                 self._sizes[slot] = size
-                self.table[slot] = held
+                self.table[slot] = entry
 
     def drop(self, slot: Hashable) -> None:
         with self._lock:
             if self.table.pop(slot, None) is not None:
                 del self._sizes[slot]
 
-    def clear(self, generator: object = None) -> None:
-        """Drop one generator's entries, or all."""
+    def clear(self, producer: object = None) -> None:
+        """Drop one producer's entries, or all."""
         with self._lock:
             slots: list[Any] = list(self.table)
             for slot in slots:
-                if generator is None or slot[0] is generator:
+                if producer is None or slot[0] is producer:
                     self.drop(slot)

@@ -11,24 +11,20 @@ from spmdcache.errors import SettingsError
 from spmdcache.keys.parts import hexdigest
 from spmdcache.settings import Settings, Strictness, parse
 
+Canonical = bool | Literal["compare"] | Callable[[Any], Any]
 
-class Named(dict[str, Any]):
-    """A result of `key=` whose items are named separately in messages, like arguments."""
+
+class KeyParts(dict[str, Any]):
+    """A result of `key=` whose items are shown by name in messages, as arguments are."""
 
 
 class Options(NamedTuple):
-    """The options of `cached`, and four for our own functions.
-
-    `name` is shown in place of the function's. `identity` is keyed in place of its code and
-    captures. Without `compare`, strict mode checks keys alone: binaries need not be equal.
-    Without `respell`, C is compared in canonical form but kept as generated, which spares a
-    run that is not strict the cost of that form.
-    """
+    """The options of `cached`, and those that only `host.step` has."""
 
     key: Callable[..., object] | None = None
     comm: Any = None
     strict: Strictness | None = None
-    canonical: bool | Callable[[Any], Any] = True
+    canonical: Canonical = True
     generate: Literal["root", "all"] = "root"
     version: object = None
     depends: Iterable[Any] = ()
@@ -37,15 +33,17 @@ class Options(NamedTuple):
     name: str | None = None
     identity: object = None
     compare: bool = True
-    respell: bool = True
 
     def checked(self) -> Options:
         if self.generate not in ("root", "all"):
             raise SettingsError(f'generate={self.generate!r} is not valid: use "root" or "all"')
         if self.key is not None and not callable(self.key):
             raise SettingsError("key= takes a function of the arguments; version= takes a value")
-        if not isinstance(self.canonical, bool) and not callable(self.canonical):
-            raise SettingsError("canonical= takes True, False or a function of the result")
+        form = self.canonical
+        if not (isinstance(form, bool) or callable(form) or form == "compare"):
+            raise SettingsError(
+                'canonical= takes True, False, "compare" or a function of the result'
+            )
         ignore = _several(self.ignore)
         if not all(isinstance(name, str) for name in ignore):
             raise SettingsError('ignore= takes names, as in ignore=["verbose"]')
@@ -65,13 +63,14 @@ def is_exempt(name: str, settings: Settings) -> bool:
 
 
 class Policy:
-    """How one function's calls go under `settings`. Ranks check `claim` with the key."""
+    """What one producer's options mean under `settings`. Ranks compare `claim` with the key."""
 
     def __init__(self, options: Options, name: str, settings: Settings) -> None:
         self.settings = settings
         self.strict = settings.strict if options.strict is None else options.strict
+        self.together = options.generate == "all"
         # A generator that communicates may depend on data that only its author can name.
-        self.persist = options.persist and (options.generate == "root" or options.key is not None)
+        self.persist = options.persist and (not self.together or options.key is not None)
         # What never reaches the disk cannot be warmed, so freezing it could only fail.
         self.frozen = settings.frozen and self.persist
         compares = options.compare and not settings.frozen and not is_exempt(name, settings)
@@ -84,4 +83,4 @@ class Policy:
             "generate": options.generate,
             "persist": str(self.persist),
         }
-        self.claim = bytes.fromhex(hexdigest(ascii(self.terms).encode()))
+        self.claim = bytes.fromhex(hexdigest(ascii(self.terms).encode()))[:5]

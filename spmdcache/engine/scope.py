@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from spmdcache.settings import Settings
+
+if TYPE_CHECKING:
+    from spmdcache.engine.memory import Memory
 
 T = TypeVar("T")
 
@@ -26,13 +29,13 @@ class Scope:
         self.disk = disk
         self.fresh = fresh
         self.collective = collective
-        self.results: dict[Hashable, Any] = {}
+        self.memory: Memory | None = None  # of the calls inside, made when there is one
         self.pending: list[Callable[[], None]] = []
 
     def local(self) -> Scope:
         """The same scope, for a generator that the other ranks may not be running."""
         inner = Scope(self.settings, disk=self.disk, fresh=self.fresh)
-        inner.results, inner.pending = self.results, self.pending
+        inner.memory, inner.pending = self.memory, self.pending
         return inner
 
     def run(self, work: Callable[[], T]) -> T:

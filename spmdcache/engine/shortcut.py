@@ -18,30 +18,30 @@ from spmdcache.keys.values import ATOMS
 # Our names end in two underscores, to keep clear of the parameters'.
 _SOURCE = """
 def front({parameters}):
-    comm__, overrides__, table__, allow__ = generator__.route
+    comm__, overrides__, table__, allow__ = function__.route
     if {comm} is comm__ and overrides__ is settings__.overrides:
-        reading__ = identity__.latest
-        for namespace__, name__, value__ in reading__.bindings:
+        code__ = identity__.latest
+        for namespace__, name__, value__ in code__.bindings:
             if namespace__.get(name__, unbound__) is not value__:
                 break
         else:
-            held__ = table__.get((generator__, reading__.digest, ({tokens})))
-            if held__ is not None and (allow__ is None or allow__(held__)):
-                generator__.hits += 1
-                return held__[0]
+            entry__ = table__.get((function__, code__.digest, ({tokens})))
+            if entry__ is not None and (allow__ is None or allow__(entry__)):
+                counts__.hits += 1
+                return entry__[0]
     return general__({arguments})
 """
 _TOKEN = "{0} if type__({0}) in plain__ else atoms__.get(type__({0}), type__)({0}), "
 
 
-def shortcut(generator: CachedFunction, general: Callable[..., Any]) -> Callable[..., Any]:
+def shortcut(function: CachedFunction, general: Callable[..., Any]) -> Callable[..., Any]:
     """What to call in place of `general`. No slot holds a type, so other values never match."""
-    signature = generator.signature
-    if not _fits(generator):
+    signature = function.signature
+    if not _fits(function):
         return general
     names = [each.name for each in signature.parameters]
     body = {
-        "comm": "comm" if generator.options.comm is None and "comm" in names else "fixed__",
+        "comm": "comm" if function.options.comm is None and "comm" in names else "fixed__",
         "tokens": "".join(map(_TOKEN.format, signature.names)),
         "arguments": ", ".join(
             f"{each.name}={each.name}" if each.kind is each.KEYWORD_ONLY else each.name
@@ -51,10 +51,11 @@ def shortcut(generator: CachedFunction, general: Callable[..., Any]) -> Callable
     namespace = {
         "__name__": __name__,
         "atoms__": ATOMS,
-        "fixed__": generator.options.comm,
+        "counts__": function.counts,
+        "fixed__": function.options.comm,
         "general__": general,
-        "generator__": generator,
-        "identity__": generator.identity,
+        "function__": function,
+        "identity__": function.identity,
         "plain__": PLAIN,
         "settings__": settings,
         "type__": type,
@@ -63,12 +64,12 @@ def shortcut(generator: CachedFunction, general: Callable[..., Any]) -> Callable
     return signature.define(_SOURCE, body, namespace)
 
 
-def _fits(generator: CachedFunction) -> bool:
+def _fits(function: CachedFunction) -> bool:
     """The front respells a call, so nothing of the user's may see how it was spelled."""
-    options, parameters = generator.options, generator.signature.parameters
+    options, parameters = function.options, function.signature.parameters
     return (
-        inspect.isfunction(generator.function)
-        and not hasattr(generator.function, "__wrapped__")
+        inspect.isfunction(function.function)
+        and not hasattr(function.function, "__wrapped__")
         and options.key is None
         and not callable(options.comm)
         and not any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters)

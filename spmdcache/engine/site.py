@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import sys
 
-from spmdcache.keys.origin import package_of
+from spmdcache.keys.origin import host_packages, package_of
 
-_NOT_THE_USERS = frozenset(
-    {"spmdcache", "contextlib", "decorator", "functools", "logging"}
-    | {"dolfinx", "firedrake", "petsctools", "pyadjoint", "pyop2", "ufl"}
-)
+_WRAPPERS = frozenset({"spmdcache", "contextlib", "decorator", "functools", "logging"})
 
 
 def frames_to_caller() -> int:
     """How far up from here the innermost frame of the user's code is."""
     frame, depth = sys._getframe(), 0
-    while frame.f_back and package_of(frame.f_globals.get("__name__")) in _NOT_THE_USERS:
+    skipped = _WRAPPERS | host_packages
+    while frame.f_back and package_of(frame.f_globals.get("__name__")) in skipped:
         frame, depth = frame.f_back, depth + 1
     return depth
 

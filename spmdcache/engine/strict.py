@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from spmdcache.engine import log
-from spmdcache.engine.petsc import phase
-from spmdcache.engine.scope import Scope
+from spmdcache.engine import disk, log
+from spmdcache.engine.context import Context
+from spmdcache.engine.observers import phase
+from spmdcache.engine.request import Origin, Request
 from spmdcache.engine.site import call_site, frames_to_caller
-from spmdcache.engine.task import Origin, Task
+from spmdcache.engine.strategies import Results, pickled, share
 from spmdcache.errors import (
     CodeMismatchError,
     CodeMismatchWarning,
@@ -48,52 +49,55 @@ class Subject(NamedTuple):
     settings: Settings
 
 
-def generate_everywhere(task: Task, group: Collectives) -> tuple[PickledResult, Mismatch | None]:
-    """Rank 0's result, and how others differ from it. Only a result without that is stored."""
-    call = task.call
-    scope = Scope(task.policy.settings, disk=group.rank == 0, fresh=True, collective=task.together)
+def compared(request: Request, context: Context) -> Results:
+    """The strategy: all ranks produce. Rank 0's result is stored if nothing differs from it."""
+    ranks, policy = context.ranks, request.policy
+    context.memory.drop(request.slot)
+    scope = request.scope(together=policy.together)
 
     def work() -> Output:
-        raw, value = task.generate(scope)
-        return Output(raw, value, task.comparable(value))
+        value = request.produce(scope)
+        return Output(request.produced[0], value, request.comparable(value))
 
-    subject = Subject(call.generator.name, call.arguments, call.key, task.policy.settings)
-    output, mismatch = compare_ranks(group, work, subject, call, together=task.together)
-    if mismatch is not None and task.policy.verify is True:
+    subject = Subject(request.producer.name, request.arguments, request.key, policy.settings)
+    output, mismatch = compare_ranks(ranks, work, subject, request, together=policy.together)
+    if mismatch is not None and policy.verify is True:
         raise CodeMismatchError(*mismatch)
-    earlier: list[PickledResult] = []
+    disputed: list[PickledResult] = []
 
     def choose() -> PickledResult:
-        parcel = pack(output.value, call)
-        stored = task.stored() if mismatch is None else None
+        fresh = pickled(request, output.value)
+        stored = disk.find(request) if mismatch is None else None
         if stored is None:
-            return parcel
-        if _means_the_same(task, stored, parcel):
+            return fresh
+        if _means_the_same(request, stored, fresh):
             return stored._replace(tag=Origin.CONFIRMED)  # the spelling that other runs get
-        earlier.append(stored)
-        return parcel._replace(tag=Origin.DISPUTED)
+        disputed.append(stored)
+        return fresh._replace(tag=Origin.DISPUTED)
 
-    def dispute() -> PickledResult:
-        return pack(_against_stored(task, output, earlier[0], subject, group), call)
-
-    with phase("broadcast"):
-        parcel = group.from_root(choose, call)
-    if parcel.tag == Origin.DISPUTED:
-        mismatch = group.from_root(dispute, call).value
-        if task.policy.verify is True:
+    result = share(request, ranks, choose)
+    if result.tag == Origin.DISPUTED:
+        mismatch = ranks.ask_root(
+            lambda: _against_stored(request, output, disputed[0], subject, ranks), request
+        )
+        if policy.verify is True:
             raise CodeMismatchError(*mismatch)
-    if mismatch is None:
-        _note_repair(task, output, group)
-        if group.rank == 0 and parcel.tag == Origin.GENERATED:
-            task.log_miss()
-            task.save(parcel)
-        for save in scope.pending:
-            save()
-    return parcel, mismatch
+    if mismatch is not None:  # only warned of, so it must still fail a later strict=True
+        request.storable = False
+        yield request, result
+        object_to(mismatch, policy.verify)
+        return
+    _note_repair(request, output, ranks)
+    if ranks.rank == 0 and result.tag == Origin.PRODUCED:
+        disk.log_miss(request)
+    request.verify = True
+    yield request, result
+    for save in scope.pending:
+        save()
 
 
 def compare_ranks(
-    group: Collectives,
+    ranks: Collectives,
     work: Callable[[], Output],
     subject: Subject,
     what: object,
@@ -108,9 +112,9 @@ def compare_ranks(
 
     result, error = attempt(digested)
     with phase("compare"):
-        factions = group.report(result[1] if result else b"", what, error, together=together)
+        factions = ranks.report(result[1] if result else b"", what, error, together=together)
     assert result is not None
-    return result[0], _explain(group, factions, result[0], subject, what) if factions else None
+    return result[0], _explain(ranks, factions, result[0], subject, what) if factions else None
 
 
 def object_to(mismatch: Mismatch, mode: Strictness) -> None:
@@ -128,24 +132,23 @@ def _digest(value: object, what: object) -> bytes:
 
 
 def _explain(
-    group: Collectives, factions: Factions, output: Output, subject: Subject, what: object
+    ranks: Collectives, factions: Factions, output: Output, subject: Subject, what: object
 ) -> Mismatch:
     from spmdcache.report import environment
     from spmdcache.report.dump import Variant
 
     sampled = factions[:_MOST_VARIANTS]
-    samples = group.to_root(
+    samples = ranks.to_root(
         sampled, lambda: (_portable(output), output.comparable, environment.describe()), what
     )
 
     def report() -> Mismatch:
         pairs = zip(sampled, samples, strict=True)
-        variants = [Variant(ranks, *loads(sample, what)) for ranks, sample in pairs]
+        variants = [Variant(members, *loads(sample, what)) for members, sample in pairs]
         unseen = len(factions) - len(sampled)
-        return _report(subject, group, variants, unseen=unseen)._replace(groups=factions)
+        return _report(subject, ranks, variants, unseen=unseen)._replace(groups=factions)
 
-    mismatch: Mismatch = group.from_root(lambda: pack(report(), what), what).value
-    return mismatch
+    return ranks.ask_root(report, what)
 
 
 def _portable(output: Output) -> Any:
@@ -154,31 +157,36 @@ def _portable(output: Output) -> Any:
     return output.raw if error is None else output.value
 
 
-def _means_the_same(task: Task, stored: PickledResult, fresh: PickledResult) -> bool:
+def _means_the_same(request: Request, stored: PickledResult, fresh: PickledResult) -> bool:
     if stored.payload == fresh.payload:
         return True
     # Made canonical again, since an earlier release may have had another canonical form.
-    earlier = canonical.for_caller(stored.value) if task.respells else stored.value
-    first, second = (_digest(task.comparable(each), task.call) for each in (earlier, fresh.value))
+    rewritten = request.producer.options.canonical is True
+    earlier = canonical.for_caller(stored.value) if rewritten else stored.value
+    first, second = (_digest(request.comparable(each), request) for each in (earlier, fresh.value))
     return first == second
 
 
 def _against_stored(
-    task: Task, output: Output, stored: PickledResult, subject: Subject, group: Collectives
+    request: Request, output: Output, stored: PickledResult, subject: Subject, ranks: Collectives
 ) -> Mismatch:
     from spmdcache.report import environment
     from spmdcache.report.dump import Variant
 
     variants = [
-        Variant(list(range(group.size)), output.raw, output.comparable, environment.describe()),
-        Variant([], stored.value, task.comparable(stored.value), {}),
+        Variant(list(range(ranks.size)), output.raw, output.comparable, environment.describe()),
+        Variant([], stored.value, request.comparable(stored.value), {}),
     ]
-    fate = "has been removed" if task.discard() else "is read-only, and must be removed by hand"
-    return _report(subject, group, variants, f"the stored entry {fate}")
+    fate = (
+        "has been removed"
+        if disk.discard(request, request.inputs)
+        else "is read-only, and must be removed by hand"
+    )
+    return _report(subject, ranks, variants, f"the stored entry {fate}")
 
 
 def _report(
-    subject: Subject, group: Collectives, variants: list[Any], note: str = "", unseen: int = 0
+    subject: Subject, ranks: Collectives, variants: list[Any], note: str = "", unseen: int = 0
 ) -> Mismatch:
     from spmdcache.report.dump import report_mismatch
 
@@ -187,8 +195,8 @@ def _report(
         arguments=subject.arguments,
         key=subject.key,
         site=call_site(),
-        communicator=group.description,
-        size=group.size,
+        communicator=ranks.description,
+        size=ranks.size,
         variants=variants,
         dump_dir=subject.settings.dump_dir,
         note=note,
@@ -196,16 +204,16 @@ def _report(
     )
 
 
-def _note_repair(task: Task, output: Output, group: Collectives) -> None:
-    if group.size == 1:
+def _note_repair(request: Request, output: Output, ranks: Collectives) -> None:
+    if ranks.size == 1:
         return
-    digest, _ = attempt(lambda: _digest(output.raw, task.call))
-    if group.differ(digest or b"", task.call):
-        task.generator.repaired += 1
-        if group.rank == 0:
-            say = log.logger.warning if task.generator.repaired == 1 else log.logger.info
+    digest, _ = attempt(lambda: _digest(output.raw, request))
+    if ranks.differ(digest or b"", request):
+        request.producer.counts.repaired += 1
+        if ranks.rank == 0:
+            say = log.logger.warning if request.producer.counts.repaired == 1 else log.logger.info
             say(
                 "repaired: %s is spelled differently across ranks, with one canonical form. "
                 "`spmdcache blame SCRIPT` looks for the cause",
-                task.call,
+                request,
             )

@@ -1,1 +1,92 @@
-"""The interface for putting spmdcache under a framework."""
+"""The interface for putting spmdcache under a framework. See `docs/hosts.md`."""
+
+from __future__ import annotations
+
+from spmdcache import _lazily
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spmdcache.engine.observers import PHASES, Profiler, register_profiler
+    from spmdcache.engine.options import KeyParts
+    from spmdcache.engine.steps import (
+        distinct,
+        from_root,
+        is_recorded,
+        last_known,
+        memo_of,
+        on_every_rank,
+        settings_of,
+        split_by,
+        strictness,
+    )
+    from spmdcache.host.integration import Integration, Patches
+    from spmdcache.host.steps import step
+    from spmdcache.keys.origin import checkouts, register_packages
+    from spmdcache.languages import Language, register_language
+    from spmdcache.languages.difference import Kind
+    from spmdcache.languages.ufl.canonical import canonical_form as canonical_form
+    from spmdcache.languages.ufl.canonical import steady_order as steady_order
+    from spmdcache.mpi.communicators import register_handles
+    from spmdcache.native.build import build
+    from spmdcache.native.command import CompileCommand
+    from spmdcache.native.inputs import find_program
+    from spmdcache.ranks import spans
+    from spmdcache.settings import register_options
+
+__all__ = [
+    "PHASES",
+    "CompileCommand",
+    "Integration",
+    "KeyParts",
+    "Kind",
+    "Language",
+    "Patches",
+    "Profiler",
+    "build",
+    "checkouts",
+    "distinct",
+    "find_program",
+    "from_root",
+    "is_recorded",
+    "last_known",
+    "memo_of",
+    "on_every_rank",
+    "register_handles",
+    "register_language",
+    "register_options",
+    "register_packages",
+    "register_profiler",
+    "settings_of",
+    "spans",
+    "split_by",
+    "step",
+    "strictness",
+]
+
+_MODULES = {
+    "engine.observers": "PHASES Profiler register_profiler",
+    "engine.options": "KeyParts",
+    "engine.steps": "distinct from_root is_recorded last_known memo_of on_every_rank settings_of "
+    "split_by strictness",
+    "host.integration": "Integration Patches",
+    "host.steps": "step",
+    "keys.origin": "checkouts register_packages",
+    "languages": "Language register_language",
+    "languages.difference": "Kind",
+    "languages.ufl.canonical": "canonical_form steady_order",  # they need UFL: not in __all__
+    "mpi.communicators": "register_handles",
+    "native.build": "build",
+    "native.command": "CompileCommand",
+    "native.inputs": "find_program",
+    "ranks": "spans",
+    "settings": "register_options",
+}
+
+if not TYPE_CHECKING:
+    __getattr__ = _lazily(
+        globals(), {name: home for home, names in _MODULES.items() for name in names.split()}
+    )
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

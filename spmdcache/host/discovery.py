@@ -1,46 +1,63 @@
 """Install a host's integration at the moment that a program imports the host.
 
-Importing it any earlier would start MPI and PETSc before the program has set them up.
+Importing it any earlier would start MPI before the program has set it up.
 """
 
 from __future__ import annotations
 
-import contextlib
-import importlib
+import importlib.metadata
+import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-HOSTS = ("dolfinx", "firedrake")
+from spmdcache.errors import SPMDError
+from spmdcache.host.integration import Integration
+
+GROUP = "spmdcache.hosts"
 
 
-def install_on_import() -> None:
-    """Install the integration of each host that is imported already, or ever will be."""
-    for host in HOSTS:
-        if host in sys.modules:
-            _integration(host).install()
+def install_on_import(shipped: Mapping[str, str]) -> None:
+    """Install the integration of each host that is imported already, or ever will be.
+
+    An entry point's name is the host's package, and its value names an `Integration`. `shipped`
+    has more of the same, which must work in a checkout that is not installed.
+    """
+    points = importlib.metadata.entry_points(group=GROUP)
+    hosts = {**shipped, **{point.name: point.value for point in points}}
+    for host in hosts.keys() & sys.modules.keys():
+        _load(hosts[host]).install()
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder())
+        sys.meta_path.insert(0, _Finder(hosts))
 
 
-def _integration(host: str) -> ModuleType:
-    return importlib.import_module(f"spmdcache.integrations.{host}")
+def _load(name: str) -> Integration:
+    try:
+        integration = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise SPMDError(f"the entry point {name} in {GROUP} does not load: {error}") from error
+    if not isinstance(integration, Integration):
+        raise SPMDError(f"the entry point {name} in {GROUP} must name a spmdcache.host.Integration")
+    return integration
 
 
 class _Finder:
+    def __init__(self, hosts: dict[str, str]) -> None:
+        self._hosts = hosts
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in HOSTS:
+        if name not in self._hosts:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target)
             if spec is not None:
                 # A script or a folder that merely has a host's name is none of our business.
                 if spec.loader is not None and spec.submodule_search_locations is not None:
-                    loader: Any = _Loader(spec)
+                    loader: Any = _Loader(spec, self._hosts[name])
                     spec.loader = loader
                 return spec
         return None
@@ -49,8 +66,8 @@ class _Finder:
 class _Loader:
     """The host's own loader, followed by `install`."""
 
-    def __init__(self, spec: ModuleSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: ModuleSpec, integration: str) -> None:
+        self._spec, self._integration = spec, integration
         self._loader: Any = spec.loader
 
     def __getattr__(self, name: str) -> Any:
@@ -58,7 +75,7 @@ class _Loader:
 
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
-        integration = _integration(self._spec.name)
-        with getattr(integration, "importing", contextlib.nullcontext)():
+        integration = _load(self._integration)
+        with integration.importing():
             self._loader.exec_module(module)
         integration.install()

@@ -12,11 +12,20 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _SITE_FOLDERS = {"site-packages", "dist-packages"}
 
 # Often installed from a checkout, but too large, and too full of caches, to read as one's own.
-_FRAMEWORKS = frozenset(
-    {"spmdcache", "mpi4py", "petsc4py", "loopy", "pymbolic", "pytools", "sympy", "pystencils"}
-    | {"ufl", "basix", "ffcx", "dolfinx", "FIAT", "finat", "gem", "tsfc", "pyop2", "firedrake"}
-    | {"pyadjoint", "petsctools", "devito"}
+_LIBRARIES = frozenset(
+    {"spmdcache", "mpi4py", "loopy", "pymbolic", "pytools", "sympy", "pystencils", "devito"}
 )
+host_packages: set[str] = set()
+
+
+def register_packages(*packages: str) -> None:
+    """Declare top-level packages to be a framework, and not the user's own code.
+
+    Keys then identify them by version, or a checkout by its files, and messages give the line
+    of the user's program that called into them.
+    """
+    host_packages.update(packages)
+    is_installed.cache_clear()
 
 
 def package_of(module_name: object) -> str:
@@ -42,7 +51,7 @@ def location(package: str) -> str | None:
 @functools.cache
 def is_installed(package: str) -> bool:
     """Whether `package` came with Python or from an installer, or is a known framework."""
-    if package in _FRAMEWORKS or package == "__main__":
+    if package in _LIBRARIES or package in host_packages or package == "__main__":
         return package != "__main__"
     path = location(package)
     if path is None:

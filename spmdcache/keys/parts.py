@@ -19,6 +19,20 @@ class Part(NamedTuple):
     shown: str
 
 
+class Input(NamedTuple):
+    """Something that producing a result turned out to use, such as a header."""
+
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+# Inputs and their states. A state is a short text, which is empty if the input is absent.
+Inputs = Mapping[Input, str]
+
+
 def hexdigest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 

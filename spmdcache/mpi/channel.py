@@ -23,9 +23,10 @@ from spmdcache.mpi.pickling import Bytes
 # MPI counts are 32-bit in most libraries.
 CHUNK = 1 << 30
 
-_HEADER = struct.Struct("<qq")
+_HEADER = struct.Struct("<qqq")  # the lengths of the data and of the note, and the tag
 _INVERT = bytes(range(255, -1, -1))
 _DATA_TAG = 0
+_JOINED = 16 << 20
 _ONE = array.array("q", [1])
 
 
@@ -91,23 +92,29 @@ class Channel:
         self._wait(request, result, what, patient)
         return result.tolist()
 
-    def broadcast(self, source: int, data: Bytes, tag: int, what: object) -> tuple[Bytes, int]:
-        """Rank `source`'s data and tag. The others wait patiently for it."""
-        header = bytearray(_HEADER.pack(len(data), tag))
+    def broadcast(
+        self, source: int, what: object, data: Bytes, tag: int = 0, note: Bytes = b""
+    ) -> tuple[Bytes, int, Bytes]:
+        """Rank `source`'s data, tag and note. The others wait patiently for them."""
+        header = bytearray(_HEADER.pack(len(data), len(note), tag))
         self._wait(self.comm.Ibcast(header, source), header, what, patient=True)
-        length, tag = _HEADER.unpack(header)
+        length, noted, tag = _HEADER.unpack(header)
         with self._fatal():
+            if noted and length < _JOINED:  # a copy costs less than a second collective
+                both = b"".join((data, note)) if self.rank == source else bytearray(length + noted)
+                self.comm.Bcast(both, source)
+                return memoryview(both)[:length], tag, both[length:]
             if self.rank != source:
-                data = bytearray(length)
-            for chunk in _chunks(data):
+                data, note = bytearray(length), bytearray(noted)
+            for chunk in (*_chunks(data), *_chunks(note)):
                 self.comm.Bcast(chunk, source)
-        return data, tag
+        return data, tag, note
 
     def deliver(self, source: int, data: Bytes, what: object) -> Bytes:
         """Move rank `source`'s data to rank 0. Other ranks take no part."""
         if source == 0 or self.rank not in (0, source):
             return data
-        header = bytearray(_HEADER.pack(len(data), 0))
+        header = bytearray(_HEADER.pack(len(data), 0, 0))
         move, peer = (self.comm.Isend, 0) if self.rank else (self.comm.Irecv, source)
         self._finish(move(header, peer, _DATA_TAG), header, what, patient=True)
         block = self.comm.Send if self.rank else self.comm.Recv
@@ -119,18 +126,19 @@ class Channel:
         return data
 
     @contextlib.contextmanager
-    def tickets(self, count: int, what: object) -> Iterator[Iterator[int]]:
-        """Deal out `range(count)`: a rank takes the next number when it is free.
+    def deal(self, items: Sequence[int], what: object) -> Iterator[Iterator[int]]:
+        """Deal out `items`: a rank takes the next one when it is free.
 
         The counter is a one-sided window, so that rank 0 can work too.
         """
+        count = len(items)
         window = self._window(what) if count > self.size else None
         if window is None:
-            yield iter(range(self.rank, count, self.size))
+            yield iter(items[self.rank :: self.size])
             return
         window.Lock_all(self._mpi.MODE_NOCHECK)
         drawn = itertools.chain([self.rank], iter(lambda: self._draw(window), None))
-        yield itertools.takewhile(lambda number: number < count, drawn)
+        yield (items[at] for at in itertools.takewhile(lambda at: at < count, drawn))
         window.Unlock_all()
         # Free would spin while others work.
         self._wait(self.comm.Ibarrier(), None, what, patient=True)

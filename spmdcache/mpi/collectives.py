@@ -10,14 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from spmdcache.errors import CollectiveTimeoutError, GenerationError, KeyMismatchError
+from spmdcache.mpi import communicators
 from spmdcache.mpi.channel import Channel
-from spmdcache.mpi.pickling import Failure, PickledResult, attempt, dumps, loads, pack
+from spmdcache.mpi.pickling import Bytes, Failure, PickledResult, attempt, dumps, loads, pack
 from spmdcache.ranks import named
 from spmdcache.settings import LEAST_STRICT_FIRST, Settings
 
 T = TypeVar("T")
 
-Factions = list[list[int]]
+Factions = list[list[int]]  # the ranks, in groups that agree
+Claims = dict[bytes, list[int]]  # the ranks that make each claim
 
 _CLAIM_BYTES = 40
 _NOTHING_FOLLOWS = -1
@@ -36,11 +38,12 @@ def _ballot(step: _Step, claim: bytes, failed: bool = False) -> bytes:
 class Collectives:
     """Every method that takes `what` is collective, and ends the same way on every rank."""
 
-    def __init__(self, comm: Any, description: str) -> None:
-        self.rank: int = comm.Get_rank()
-        self.size: int = comm.Get_size()
-        self.description = description
-        self.channel = Channel(comm, description) if self.size > 1 else None
+    def __init__(self, comm: Any) -> None:
+        """`comm` is an mpi4py communicator, or None for this process alone, without MPI."""
+        self.rank: int = comm.Get_rank() if comm else 0
+        self.size: int = comm.Get_size() if comm else 1
+        self.description = communicators.describe(comm) if comm else "this rank"
+        self.channel = Channel(comm, self.description) if self.size > 1 else None
         self._children: list[Any] = []
 
     def open(
@@ -60,8 +63,7 @@ class Collectives:
             return own
         mine = [LEAST_STRICT_FIRST.index(own.strict), own.frozen, -(own.timeout or math.inf)]
         strict, frozen, timeout = self.channel.maximum(mine, what, patient=False)
-        roots: Settings = self.from_root(lambda: pack(own, what), what).value
-        return roots._replace(
+        return self.ask_root(lambda: own, what)._replace(
             strict=LEAST_STRICT_FIRST[int(strict)],
             frozen=bool(frozen),
             timeout=0.0 if math.isinf(timeout) else -timeout,
@@ -73,8 +75,8 @@ class Collectives:
         if self.channel is not None:
             self.channel.close()
 
-    def arrive(self, claim: bytes, what: object, error: BaseException | None = None) -> Factions:
-        """Meet the other ranks, by the deadline. Returns the factions, if claims differ.
+    def arrive(self, claim: bytes, what: object, error: BaseException | None = None) -> Claims:
+        """Meet the other ranks, by the deadline. Returns the claims, padded, if they differ.
 
         If any rank brings an `error`, all ranks raise the first such.
         """
@@ -111,7 +113,8 @@ class Collectives:
         a collective of the work's own, so that rank waits only until the deadline.
         """
         try:
-            return self._poll(_Step.REPORT, claim, error, what, patient=not (together and error))
+            patient = not (together and error)
+            return list(self._poll(_Step.REPORT, claim, error, what, patient=patient).values())
         except CollectiveTimeoutError as timeout:
             if together and timeout is not error:
                 timeout.__cause__ = error
@@ -129,24 +132,40 @@ class Collectives:
         self.report(b"", what, error)
         return result  # type: ignore[return-value]
 
-    def from_root(self, work: Callable[[], PickledResult], what: object) -> PickledResult:
-        return self.from_rank(0, work, what)
+    def ask_root(self, work: Callable[[], T], what: object) -> T:
+        """What `work` returns on rank 0, on all ranks."""
+        value: T = self.from_rank(0, lambda: pack(work(), what), what).value
+        return value
 
     def from_rank(
-        self, source: int, work: Callable[[], PickledResult], what: object
+        self,
+        source: int,
+        work: Callable[[], PickledResult],
+        what: object,
+        accept: Callable[[PickledResult], None] = lambda result: None,
     ) -> PickledResult:
-        """Run `work` on rank `source`, and give its parcel or its exception to all."""
+        """Run `work` on rank `source`, and `accept` on every rank with its result."""
         if self.channel is None:
-            return work()
+            accept(own := work())
+            return own
         self.channel.check(what)
-        parcel, error = attempt(work) if self.rank == source else (None, None)
-        payload, tag = (parcel.payload, parcel.tag) if parcel else (b"", _NOTHING_FOLLOWS)
-        payload, tag = self.channel.broadcast(source, payload, tag, what)
-        if self.rank != source and tag != _NOTHING_FOLLOWS:
-            parcel, error = attempt(lambda: PickledResult(loads(payload, what), payload, tag))
+        result, error = attempt(work) if self.rank == source else (None, None)
+        payload, tag = (result.payload, result.tag) if result else (b"", _NOTHING_FOLLOWS)
+        note: Bytes = pickle.dumps(result.note) if result and result.note is not None else b""
+        payload, tag, note = self.channel.broadcast(source, what, payload, tag, note)
+
+        def receive() -> PickledResult:
+            received = result or PickledResult(
+                loads(payload, what), payload, tag, pickle.loads(note) if note else None
+            )
+            accept(received)
+            return received
+
+        if tag != _NOTHING_FOLLOWS:
+            result, error = attempt(receive)
         self.report(b"", what, error)
-        assert parcel is not None
-        return parcel
+        assert result is not None
+        return result
 
     def from_each(self, factions: Factions, work: Callable[[], T], what: object) -> list[T]:
         """What `work` gives on the first rank of each faction, on all ranks."""
@@ -166,14 +185,16 @@ class Collectives:
             return list(numbers)
         return self.channel.maximum(numbers, what, patient=True)
 
-    def tickets(self, count: int, what: object) -> contextlib.AbstractContextManager[Iterator[int]]:
-        """Each number below `count` goes to one rank, the next to whichever is free."""
+    def deal(
+        self, items: Sequence[int], what: object
+    ) -> contextlib.AbstractContextManager[Iterator[int]]:
+        """Each item goes to one rank, the next to whichever is free."""
         if self.channel is None:
-            return contextlib.nullcontext(iter(range(count)))
-        return self.channel.tickets(count, what)
+            return contextlib.nullcontext(iter(items))
+        return self.channel.deal(items, what)
 
     def split(self, factions: Factions) -> Any:
-        """A communicator of this rank's faction, which is freed with the group."""
+        """A communicator of this rank's faction, which is freed with this one."""
         assert self.channel is not None
         colour = next(index for index, ranks in enumerate(factions) if self.rank in ranks)
         self._children.append(self.channel.comm.Split(colour, self.rank))
@@ -181,11 +202,11 @@ class Collectives:
 
     def _poll(
         self, step: _Step, claim: bytes, error: BaseException | None, what: object, *, patient: bool
-    ) -> Factions:
+    ) -> Claims:
         if self.channel is None:
             if error is not None:
                 raise error
-            return []
+            return {}
         self.channel.check(what)
         failed = error is not None
         ballot = _ballot(step, claim, failed)
@@ -200,25 +221,25 @@ class Collectives:
             # They get an error there, and come here next.
             with contextlib.suppress(BaseException):
                 self._count(ballots, reporting, error, what)
-        return []
+        return {}
 
     def _count(
         self, ballots: list[bytes], gone: list[int], error: BaseException | None, what: object
-    ) -> Factions:
+    ) -> Claims:
         if failed := [rank for rank, ballot in enumerate(ballots) if ballot[1:2] == b"!"]:
             self._raise_from(failed, error, what)
         if gone:
             raise KeyMismatchError(f"{what}: {named(gone)} left the generator without this call")
-        factions: dict[bytes, list[int]] = {}
+        claims: Claims = {}
         for rank, ballot in enumerate(ballots):
-            factions.setdefault(ballot, []).append(rank)
-        return list(factions.values())
+            claims.setdefault(ballot[2:], []).append(rank)
+        return claims
 
     def _raise_from(self, failed: list[int], error: BaseException | None, what: object) -> NoReturn:
         assert self.channel is not None
         source = failed[0]
         own = pickle.dumps(Failure.of(error)) if error is not None and self.rank == source else b""
-        failure: Failure = pickle.loads(self.channel.broadcast(source, own, 0, what)[0])
+        failure: Failure = pickle.loads(self.channel.broadcast(source, what, own)[0])
         copy = failure.rebuild()
         origin = f"raised on {named(failed)} of {self.description}"
         if not self.channel.unanimous(b"e", what, veto=copy is None, patient=True):

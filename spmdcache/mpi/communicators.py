@@ -14,16 +14,24 @@ from spmdcache.mpi import runtime
 
 _MOST_HOPS = 8
 
+_destroyed: dict[str, Callable[[Any], bool]] = {}
+
+
+def register_handles(module: str, is_destroyed: Callable[[Any], bool]) -> None:
+    """Say how to tell that an object of a class of `module` no longer has a `.comm` to read."""
+    _destroyed[module] = is_destroyed
+
 
 def attribute_of(source: Any, default: object = None) -> Any:
-    """`source.comm`. Reading it from a PETSc object that was destroyed would crash."""
-    if type(source).__module__ == "petsc4py.PETSc" and getattr(source, "handle", None) == 0:
+    """`source.comm`, which must not be read from an object that a host has destroyed."""
+    is_destroyed = _destroyed.get(type(source).__module__)
+    if is_destroyed is not None and is_destroyed(source):
         return runtime.library().COMM_NULL
     return getattr(source, "comm", default)
 
 
 def unwrap(source: Any) -> Any:
-    """The mpi4py or PETSc communicator of `source`, through any `.comm`; None is the world."""
+    """The communicator of `source`, through any `.comm`; None is the world."""
     mpi = runtime.library()
     found = source
     for _ in range(_MOST_HOPS):
@@ -33,8 +41,8 @@ def unwrap(source: Any) -> Any:
             return found
         found = attribute_of(found, found)
     raise SPMDError(
-        f"a {type(source).__name__} is not a communicator: pass an mpi4py or PETSc "
-        "communicator, or an object with one as its .comm"
+        f"a {type(source).__name__} is not a communicator: pass an mpi4py communicator, "
+        "an object whose tompi4py() returns one, or an object with either as its .comm"
     )
 
 

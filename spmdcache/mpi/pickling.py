@@ -19,11 +19,12 @@ _PROTOCOL = 5
 
 
 class PickledResult(NamedTuple):
-    """A value, the pickle that it came out of, and a number that travels with them."""
+    """A value and the pickle that it came out of. A tag and a small note travel with them."""
 
     value: Any
     payload: Bytes
     tag: int = 0
+    note: object = None
 
 
 def attempt(work: Callable[[], T]) -> tuple[T, None] | tuple[None, BaseException]:

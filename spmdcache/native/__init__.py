@@ -1,14 +1,8 @@
 """From C source to a loaded library on every rank, with files on rank 0 alone.
 
 c, loopy                   the public functions
-building                   the call path: agreement, then fetching, then library (loading)
-recipe, spelling, inputs   what a library depends on: command, source, files
-toolchain, shelf           the compiler and the disk store
+build                      a build as a request to the engine, which does the caching
+command, source, inputs    what a library depends on
+toolchain, library         running the compiler, and loading from memory
 lowering, kernel, sizes    loopy to C, and checked calls of the result
 """
-
-from spmdcache.native.building import build
-from spmdcache.native.command import CompileCommand
-from spmdcache.native.library import Library
-
-__all__ = ["CompileCommand", "Library", "build"]

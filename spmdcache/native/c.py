@@ -9,8 +9,7 @@ import sys
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from spmdcache.native.agreement import refuse
-from spmdcache.native.building import build
+from spmdcache.native.build import build, refuse
 from spmdcache.native.command import CompileCommand
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -35,7 +34,7 @@ def compile_c(
 
     `flags` follow the defaults `-O2 -fPIC -ffp-contract=off`, and so override them.
     `compiler` defaults to rank 0's `$CC`, else `cc`. The result is cached until the source's
-    meaning, the command, the compiler or an included header changes.
+    canonical form, the command, the compiler or an included header changes.
 
     Raises `CompileError` on all ranks if the source cannot be compiled or loaded.
     """
@@ -45,13 +44,13 @@ def compile_c(
                 f"compile_c takes C source as a str, not {type(source).__name__}: "
                 "for a file, pass Path(name).read_text()"
             )
-        recipe = make_recipe(flags, include_dirs, libraries, library_dirs, compiler)
+        command = make_command(flags, include_dirs, libraries, library_dirs, compiler)
     except (TypeError, ValueError) as error:
-        refuse(comm, "compile_c", error)
-    return build(source, recipe, comm).cdll()
+        refuse("compile_c", comm, error)
+    return build(source, command, comm, name="compile_c")
 
 
-def make_recipe(
+def make_command(
     flags: object,
     include_dirs: object = (),
     libraries: object = (),
@@ -66,8 +65,8 @@ def make_recipe(
     for folder in map(os.path.abspath, _words("library_dirs", library_dirs)):
         after += [f"-L{folder}", "-Xlinker", "-rpath", "-Xlinker", folder]
     after += [f"-l{name}" for name in _words("libraries", libraries)]
-    command = () if compiler is None else _words("compiler", compiler)
-    return CompileCommand(command, tuple(before), (*after, *_LINK_FLAGS))
+    program = () if compiler is None else _words("compiler", compiler)
+    return CompileCommand(program, tuple(before), (*after, *_LINK_FLAGS))
 
 
 def _words(option: str, value: object) -> tuple[str, ...]:

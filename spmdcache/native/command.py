@@ -6,6 +6,7 @@ import functools
 import itertools
 import platform
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -34,6 +35,19 @@ class CompileCommand(NamedTuple):
     suffix: str = ".c"
     linker: tuple[str, ...] = ()
     unkeyed_flags: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        words = (*self.flags, "kernel" + self.suffix, *self.linker, *self.link_flags)
+        return f"{shlex.join(self.compiler) or '$CC'} {shlex.join(words)}"
+
+    def key_texts(self) -> dict[str, str]:
+        """Include folders count through the headers found in them, so a project can move."""
+        command = self.with_include_dirs(lambda folder: "...")
+        return {
+            "compiler": shlex.join(command.compiler),
+            "linker": shlex.join(command.linker),
+            "flags": shlex.join((*command.flags, "SOURCE", *command.link_flags)),
+        }
 
     @property
     def words(self) -> tuple[str, ...]:

@@ -1,7 +1,4 @@
-"""What a build depends on besides its source and command, read without starting a process.
-
-An input is a kind and a name. Its state is a short text, which is empty if it is absent.
-"""
+"""What a build depends on besides its source and command, read without starting a process."""
 
 from __future__ import annotations
 
@@ -12,10 +9,10 @@ import platform
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
+from spmdcache.keys.parts import Input, Inputs
 from spmdcache.native.command import INCLUDE_OPTIONS, CompileCommand
 
 _PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
@@ -31,37 +28,21 @@ _CLOCK_TICK_NS = 2_000_000_000  # the coarsest that file systems stamp files wit
 _digests: dict[str, tuple[tuple[int, ...], str]] = {}
 
 
-class Input(NamedTuple):
-    kind: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.name}"
-
-    @property
-    def is_project(self) -> bool:
-        """Whether it is the user's, as opposed to part of the toolchain."""
-        return self.kind in ("header", "file", "library")
-
-    @property
-    def is_setting(self) -> bool:
-        """Whether it only describes the place where the compiler ran."""
-        return self.kind in ("variable", "platform")
-
-
-States = Mapping[Input, str]
+def is_project(dependency: Input) -> bool:
+    """Whether it is the user's, as opposed to part of the toolchain."""
+    return dependency.kind in ("header", "file", "library")
 
 
 class DependencyScanner:
-    """The present state of the inputs of builds with one recipe. Each is read once."""
+    """The present state of the inputs of builds with one command. Each is read once."""
 
-    def __init__(self, recipe: CompileCommand) -> None:
-        self._recipe = recipe
+    def __init__(self, command: CompileCommand) -> None:
+        self._command = command
         variables = (os.environ.get(name) for name in _PATH_VARIABLES)
         from_variables = [each for text in variables if text for each in text.split(os.pathsep)]
         self._include_dirs = [
             os.path.abspath(folder)
-            for folder in (*recipe.values(*INCLUDE_OPTIONS), *from_variables)
+            for folder in (*command.values(*INCLUDE_OPTIONS), *from_variables)
         ]
         self._listings: dict[str, frozenset[str] | None] = {}
         self._states: dict[Input, str] = {}
@@ -74,17 +55,30 @@ class DependencyScanner:
             states[each] = self._states[each]
         return states
 
+    def present(self, recorded: Inputs, *, frozen: bool) -> Inputs:
+        """The states now of a stored build's inputs.
+
+        Where nothing can be compiled, the toolchain need not be installed: what is absent
+        is taken to be as recorded. The user's own files always have to match.
+        """
+        states = self.states(recorded)
+        if frozen or not find_program(self._command.compiler[0]):
+            for each, state in states.items():
+                if each.kind in ("variable", "platform") or not (state or is_project(each)):
+                    states[each] = recorded[each]
+        return states
+
     def of_command(self, programs: Iterable[str]) -> Iterator[Input]:
         """The inputs that the command names, or that stand behind it."""
-        recipe = self._recipe
+        command = self._command
         yield Input("platform", "libc")
         yield from (Input("variable", name) for name in _VARIABLES)
-        for word in (*recipe.compiler, *recipe.linker[:1], *programs):
+        for word in (*command.compiler, *command.linker[:1], *programs):
             if find_program(word):
                 yield Input("compiler", word)
-        if recipe.values("-L"):
-            yield from (Input("library", name) for name in recipe.values("-l"))
-        for word in recipe.words:
+        if command.values("-L"):
+            yield from (Input("library", name) for name in command.values("-l"))
+        for word in command.words:
             for piece in word.split(",") if word.startswith("-Wl,") else [word]:
                 path = piece.rpartition("=")[2] if piece.startswith("-") else piece.lstrip("@")
                 if os.path.isfile(path):
@@ -112,7 +106,7 @@ class DependencyScanner:
             case "header":
                 return _found(self._header(folder, name) for folder in self._include_dirs)
             case "library":
-                return _found(_library(folder, name) for folder in self._recipe.values("-L"))
+                return _found(_library(folder, name) for folder in self._command.values("-L"))
             case "compiler":
                 return identify(name)
             case "variable":

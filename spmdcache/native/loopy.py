@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from spmdcache.languages.canonical import is_loopy
-from spmdcache.native.agreement import refuse
-from spmdcache.native.building import build
-from spmdcache.native.c import make_recipe
+from spmdcache.native.build import build, refuse
+from spmdcache.native.c import make_command
 
 if TYPE_CHECKING:
     from spmdcache.native.kernel import Kernel
@@ -26,14 +25,14 @@ def compile_loopy(kernel: Any, *, comm: object = None, flags: Iterable[str] = ()
                 "compile_loopy takes a loopy kernel or translation unit, "
                 f"not {type(kernel).__name__}"
             )
-        recipe = make_recipe(flags)
+        command = make_command(flags)
     except (TypeError, ValueError) as error:
-        refuse(comm, "compile_loopy", error)
+        refuse("compile_loopy", comm, error)
 
     # These need loopy and NumPy, which a program with a kernel to pass has loaded.
     from spmdcache.native.kernel import Kernel
     from spmdcache.native.lowering import ENTRY, entry_kernel, lower
 
     lowered = lower(kernel, comm)
-    library = build(lowered.source, recipe, comm, name="compile_loopy", respell=False)
-    return Kernel(library.cdll()[ENTRY], lowered.parameters, entry_kernel(kernel))
+    library = build(lowered.source, command, comm, name="compile_loopy", canonical=False)
+    return Kernel(library[ENTRY], lowered.parameters, entry_kernel(kernel))

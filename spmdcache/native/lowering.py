@@ -14,8 +14,8 @@ from loopy.schedule.tools import get_subkernel_arg_info
 from pymbolic.primitives import Product, Sum
 
 from spmdcache import formats
-from spmdcache.engine import Named, Options
 from spmdcache.engine.decorator import wrap
+from spmdcache.engine.options import KeyParts, Options
 from spmdcache.errors import CompileError
 from spmdcache.keys import fingerprint
 from spmdcache.keys.origin import checkouts
@@ -52,14 +52,14 @@ def _kernels(unit: Any) -> dict[str, Any]:
 
 
 @cachetools.cached(cachetools.LRUCache(256), key=fingerprint, lock=threading.Lock())
-def _respelled(kernel: Any) -> Any:
+def _canonical(kernel: Any) -> Any:
     """Ranks whose kernels differ only in their own names are to get one result."""
     return canonicalize(kernel)
 
 
 def _lower(kernel: Any, comm: object) -> Lowered:
     with contextlib.suppress(loopy.LoopyError):
-        return _to_c(_respelled(kernel))
+        return _to_c(_canonical(kernel))
     return _to_c(kernel)  # to fail again, in the names that the user knows
 
 
@@ -67,7 +67,7 @@ lower = wrap(
     _lower,
     Options(
         name="compile_loopy.lower",
-        key=lambda kernel, comm: Named(kernel=_respelled(kernel)),
+        key=lambda kernel, comm: KeyParts(kernel=_canonical(kernel)),
         identity=(
             formats.LOWERED_KEYS,
             loopy.version.DATA_MODEL_VERSION,

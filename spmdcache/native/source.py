@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 
-from spmdcache.engine.petsc import phase
+from spmdcache.engine.observers import phase
+from spmdcache.keys.parts import hexdigest
 from spmdcache.languages.canonical import canonicalize
 from spmdcache.native.command import CompileCommand
 
@@ -22,7 +22,7 @@ def encode(text: str) -> bytes:
 
 
 def text_digest(text: str) -> str:
-    return hashlib.sha256(encode(text)).hexdigest()[:32]
+    return hexdigest(encode(text))
 
 
 class Source:
@@ -32,37 +32,47 @@ class Source:
     compiler's messages are about lines that the user wrote.
     """
 
-    def __init__(self, text: str, recipe: CompileCommand, *, respell: bool) -> None:
+    def __init__(self, text: str, command: CompileCommand, canonical: bool) -> None:
         self.text = text
-        self.recipe = recipe
-        self.respell = respell
-
-    @cached_property
-    def keep(self) -> frozenset[str] | None:
-        """The names that flags give a meaning to, or `None` if every letter may count.
-
-        The canonical form knows only the macros that the source itself defines.
-        """
-        if not self.respell or self.recipe.suffix != ".c" or "__LINE__" in self.text:
-            return None
-        macros = [_ONE_TOKEN_MACRO.fullmatch(value) for value in self.recipe.values("-D")]
-        if not all(macros) or self.recipe.values("-include", "-imacros", "-Wp,", "-x", "@"):
-            return None
-        return frozenset(name for macro in macros if macro for name in macro.groups() if name)
-
-    @cached_property
-    def digest(self) -> str:
-        return text_digest(self.text)
+        self.command = command
+        self.canonical = canonical
+        self.text_digest = text_digest(text)
+        # The canonical form knows only the macros that the source itself defines.
+        macros = [_ONE_TOKEN_MACRO.fullmatch(value) for value in command.values("-D")]
+        self.keep = frozenset(name for macro in macros if macro for name in macro.groups() if name)
+        # Whether every letter may count, so that the text is its own canonical form.
+        self.is_literal = not (canonical and command.suffix == ".c" and all(macros)) or bool(
+            "__LINE__" in text or command.values("-include", "-imacros", "-Wp,", "-x", "@")
+        )
+        self._known = [self.text_digest] if self.is_literal else _known(self.text_digest, self.keep)
 
     @cached_property
     def sketch(self) -> str:
-        """Cheap, and equal wherever `meaning` is: the numbers in the code, in any order."""
+        """Cheap, and equal wherever the canonical form is: the numbers in it, in any order."""
         return text_digest(" ".join(sorted(filter(None, _NUMBER.findall(self.text)))))
 
-    @cached_property
-    def meaning(self) -> str:
-        """Equal for the spellings of one program, and for nothing else. It costs a parse."""
-        if self.keep is None:
-            return self.digest
-        with phase("canonicalize"):
-            return text_digest(self.sketch + canonicalize(self.text, keep=self.keep))
+    @property
+    def is_parsed(self) -> bool:
+        """Whether `canonical_digest` costs nothing."""
+        return bool(self._known)
+
+    @property
+    def canonical_digest(self) -> str:
+        """Equal for the spellings of one program, and for nothing else."""
+        if not self._known:
+            with phase("canonicalize"):
+                self.learn(text_digest(self.sketch + canonicalize(self.text, keep=self.keep)))
+        return self._known[0]
+
+    def learn(self, canonical_digest: str) -> None:
+        """Take the digest from the store or from another rank, to avoid parsing."""
+        self._known[:] = [canonical_digest]
+
+
+source_of = lru_cache(maxsize=64)(Source)
+
+
+@lru_cache(maxsize=1 << 16)
+def _known(text_digest: str, keep: frozenset[str]) -> list[str]:
+    """Holds a text's canonical digest, once there is one, for longer than the text is held."""
+    return []

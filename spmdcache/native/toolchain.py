@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spmdcache.errors import CompileError
+from spmdcache.keys.parts import Inputs
 from spmdcache.native import implicit
 from spmdcache.native.command import CompileCommand
-from spmdcache.native.inputs import DependencyScanner, States, identify
+from spmdcache.native.inputs import DependencyScanner, identify
 from spmdcache.native.source import encode, text_digest
 
 log = logging.getLogger("spmdcache")
@@ -26,11 +27,11 @@ _OUTPUT_LINES = 60
 
 
 class Built(NamedTuple):
-    """`settled` is false if the states may not be those that the compiler saw."""
+    """`storable` is false if the states may not be those that the compiler saw."""
 
     data: bytes
-    states: States
-    settled: bool = True
+    states: Inputs
+    storable: bool = True
 
 
 class _Installation(NamedTuple):
@@ -49,22 +50,22 @@ class _Failure(Exception):
 _installations: dict[object, _Installation] = {}
 
 
-def resolve(recipe: CompileCommand) -> CompileCommand:
-    """The recipe with its compiler chosen and split into words."""
-    compiler = recipe.compiler or (os.environ.get("CC", "").strip() or "cc",)
+def resolve(command: CompileCommand) -> CompileCommand:
+    """The command with its compiler chosen and split into words."""
+    compiler = command.compiler or (os.environ.get("CC", "").strip() or "cc",)
     if len(compiler) == 1 and not os.path.isfile(compiler[0]):
         with contextlib.suppress(ValueError):  # it then fails as the name of a program
             compiler = tuple(shlex.split(compiler[0])) or compiler
-    return recipe._replace(compiler=compiler)
+    return command._replace(compiler=compiler)
 
 
-def compile_library(source: str, recipe: CompileCommand, name: str, dump_dir: Path) -> Built:
-    """Run a resolved recipe. Any failure is a `CompileError`."""
+def compile_library(source: str, command: CompileCommand, name: str, dump_dir: Path) -> Built:
+    """Run a resolved command. Any failure is a `CompileError`."""
     try:
         with tempfile.TemporaryDirectory(prefix="spmdcache-", ignore_cleanup_errors=True) as folder:
-            file = Path(os.path.abspath(folder), "kernel" + recipe.suffix)
+            file = Path(os.path.abspath(folder), "kernel" + command.suffix)
             file.write_bytes(encode(source))
-            return _compile(file, recipe.with_include_dirs(os.path.abspath), name)
+            return _compile(file, command.with_include_dirs(os.path.abspath), name)
     except _Failure as failure:
         raise CompileError(_report(name, failure, file, source, dump_dir)) from None
     except OSError as error:
@@ -73,60 +74,60 @@ def compile_library(source: str, recipe: CompileCommand, name: str, dump_dir: Pa
         ) from None
 
 
-def _compile(file: Path, recipe: CompileCommand, name: str) -> Built:
+def _compile(file: Path, command: CompileCommand, name: str) -> Built:
     library, rule, unlinked = (str(file.with_suffix(suffix)) for suffix in (".so", ".d", ".o"))
-    front = [*recipe.compiler, *recipe.unkeyed_flags, *recipe.flags, "-MD", "-MF", rule]
+    front = [*command.compiler, *command.unkeyed_flags, *command.flags, "-MD", "-MF", rule]
     started = time.time_ns()
-    if recipe.linker:
+    if command.linker:
         output = _run([*front, "-c", "-o", unlinked, str(file)])
-        _run([*recipe.linker, "-o", library, unlinked, *recipe.link_flags])
+        _run([*command.linker, "-o", library, unlinked, *command.link_flags])
     else:
-        output = _run([*front, "-o", library, str(file), *recipe.link_flags])
+        output = _run([*front, "-o", library, str(file), *command.link_flags])
     if not os.path.exists(library):
-        raise _Failure(f"{shlex.join(recipe.compiler)} succeeded but wrote no library")
-    _warn_of_implicit_declarations(file, recipe, name, output)
-    return _with_inputs(Path(library).read_bytes(), file, recipe, started)
+        raise _Failure(f"{shlex.join(command.compiler)} succeeded but wrote no library")
+    _warn_of_implicit_declarations(file, command, name, output)
+    return _with_inputs(Path(library).read_bytes(), file, command, started)
 
 
 def _warn_of_implicit_declarations(
-    file: Path, recipe: CompileCommand, name: str, output: str
+    file: Path, command: CompileCommand, name: str, output: str
 ) -> None:
-    build = [*recipe.compiler, *recipe.unkeyed_flags, *recipe.flags, str(file)]
-    build += () if recipe.linker else recipe.link_flags
-    if command := implicit.check_command(build, output):
+    build = [*command.compiler, *command.unkeyed_flags, *command.flags, str(file)]
+    build += () if command.linker else command.link_flags
+    if argv := implicit.check_command(build, output):
         # Without -MF, a -MD among the flags would write into the current folder.
-        command += ["-MD", "-MF", str(file.with_name("check.d"))]
+        argv += ["-MD", "-MF", str(file.with_name("check.d"))]
         try:
-            output = _run(command, os.environ | {"LC_ALL": "C"})
+            output = _run(argv, os.environ | {"LC_ALL": "C"})
         except _Failure as failure:
             output = failure.output
         if message := implicit.warning(name, output):
             log.warning("%s", message)
 
 
-def _with_inputs(data: bytes, file: Path, recipe: CompileCommand, started: int) -> Built:
-    installation, survey = _installation(recipe), DependencyScanner(recipe)
-    inputs = set(survey.of_command(installation.programs))
+def _with_inputs(data: bytes, file: Path, command: CompileCommand, started: int) -> Built:
+    installation, scanner = _installation(command), DependencyScanner(command)
+    inputs = set(scanner.of_command(installation.programs))
     listed = _prerequisites(file.with_suffix(".d"))
     headers = [path for path in listed if path != str(file)]
     for path in headers:
-        inputs.update(survey.of_header(path, installation.include_dirs))
-    states = survey.states(sorted(inputs))
+        inputs.update(scanner.of_header(path, installation.include_dirs))
+    states = scanner.states(sorted(inputs))
     if str(file) not in listed and (listed or b"include" in file.read_bytes()):
         log.warning(
             "%s did not list the headers that it read, so its library is not stored. It must "
             "take -MD -MF, and the flags must name no other source file",
-            shlex.join(recipe.compiler),
+            shlex.join(command.compiler),
         )
-        return Built(data, states, settled=False)
+        return Built(data, states, storable=False)
     return Built(data, states, not any(_changed_since(path, started) for path in headers))
 
 
-def _run(command: Sequence[str], environment: dict[str, str] | None = None) -> str:
-    log.debug("running %s", shlex.join(command))
+def _run(argv: Sequence[str], environment: dict[str, str] | None = None) -> str:
+    log.debug("running %s", shlex.join(argv))
     try:
         done = subprocess.run(
-            command,
+            argv,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -134,26 +135,26 @@ def _run(command: Sequence[str], environment: dict[str, str] | None = None) -> s
         )
     except OSError as error:
         raise _Failure(
-            f"cannot run the compiler {command[0]!r} ({error.strerror}): "
+            f"cannot run the compiler {argv[0]!r} ({error.strerror}): "
             "install it, or name another with CC or compiler="
         ) from None
     output = os.fsdecode(done.stdout)
     if done.returncode:
-        reason = f"{command[0]} ended with status {done.returncode}"
-        raise _Failure(reason, f"$ {shlex.join(command)}\n{output}")
+        reason = f"{argv[0]} ended with status {done.returncode}"
+        raise _Failure(reason, f"$ {shlex.join(argv)}\n{output}")
     if output:
         log.debug("%s", output)
     return output
 
 
-def _installation(recipe: CompileCommand) -> _Installation:
+def _installation(command: CompileCommand) -> _Installation:
     """What stands behind the command, which may be a wrapper such as `mpicc`."""
-    key = (recipe.compiler, recipe.suffix, *map(identify, recipe.compiler), *os.environ.items())
+    key = (command.compiler, command.suffix, *map(identify, command.compiler), *os.environ.items())
     if key not in _installations:
-        language = "c" if recipe.suffix == ".c" else "c++"
-        command = [*recipe.compiler, "-E", "-v", "-x", language, os.devnull]
+        language = "c" if command.suffix == ".c" else "c++"
+        argv = [*command.compiler, "-E", "-v", "-x", language, os.devnull]
         try:
-            output = _run(command, os.environ | {"LC_ALL": "C"})
+            output = _run(argv, os.environ | {"LC_ALL": "C"})
         except _Failure:
             output = ""  # its headers then count as the user's files, which is only stricter
         programs = re.findall(r'^(?:COLLECT_GCC=(.+)| "?([^"\n]+?)"? -(?:E|cc1) )', output, re.M)

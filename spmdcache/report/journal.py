@@ -3,7 +3,7 @@
 A rank writes `rank-<rank>.<n>.jsonl`, one JSON object a line, and keeps texts and arrays in
 the `.data` file beside it; `n` counts the runs that used the folder. Both are appended to
 without buffering, data first, so whatever a killed job leaves is a true prefix. The format
-is described in docs/journal.md, and read by `spmdcache.tools.compare.divergence`.
+is described in docs/journal.md, and read by `spmdcache compare`.
 """
 
 from __future__ import annotations
@@ -12,14 +12,13 @@ import atexit
 import itertools
 import json
 import logging
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from spmdcache import formats, settings
+from spmdcache import formats
 
 if TYPE_CHECKING:
     from spmdcache.keys import Part
@@ -28,8 +27,21 @@ if TYPE_CHECKING:
 _log = logging.getLogger("spmdcache")
 _opening = threading.Lock()
 _journals: dict[Path, Journal] = {}
-# What the ranks agreed on, which this rank's own variable may not name.
-_agreed_folder: Path | None = None
+
+
+class CallEvent(NamedTuple):
+    """A cached call that returned. `comparable` turns `value` into the form to compare."""
+
+    function: str
+    arguments: str
+    site: str
+    key: str
+    parts: Mapping[str, Part]
+    outcome: str  # hit, disk, generated or received
+    nested: bool
+    value: object
+    raw: object  # the producer's own output, if it ran on this rank
+    comparable: Callable[[object], object]
 
 
 class Journal:
@@ -48,30 +60,17 @@ class Journal:
         self._write(lambda: {"type": "start", **header, "environment": _environment()})
         atexit.register(self._write, lambda: {"type": "end", "environment": _environment()})
 
-    def call(
-        self,
-        *,
-        function: str,
-        arguments: str,
-        site: str,
-        key: str,
-        parts: Mapping[str, Part],
-        outcome: str,
-        nested: bool,
-        value: object,
-        raw: object,
-        comparable: Callable[[object], object],
-    ) -> None:
-        """Note a cached call that returned."""
-        if nested:  # happens only where and when the outer call misses: not a step of the job
+    def call(self, event: CallEvent) -> None:
+        if event.nested:  # happens only where and when the outer call misses: not a step of the job
             return
 
         def entry() -> dict[str, Any]:
-            line = {"type": "call", "function": function, "arguments": arguments, "site": site}
-            first = {} if key in self._results else {"parts": dict(parts)}
-            if first or outcome != "hit":
-                self._results[key] = self._result(comparable(value))
-            return {**line, "key": key, "outcome": outcome, **self._results[key], **first}
+            names = ("function", "arguments", "site", "key", "outcome")
+            line = {"type": "call", **{name: getattr(event, name) for name in names}}
+            first = {} if event.key in self._results else {"parts": dict(event.parts)}
+            if first or event.outcome != "hit":
+                self._results[event.key] = self._result(event.comparable(event.value))
+            return {**line, **self._results[event.key], **first}
 
         self._write(entry)
 
@@ -112,34 +111,12 @@ class Journal:
         _log.warning("the journal in %s stops here: %r", self._folder, error)
 
 
-def open_journal(folder: Path, rank: int, size: int) -> Journal:
-    """The journal of this process, which is `rank` of `size` in the world."""
-    global _agreed_folder
-    if "journal" not in settings.overrides:  # an override may end with its block
-        _agreed_folder = folder
+def open_journal(folder: Path, world: Callable[[], tuple[int, int]]) -> Journal:
+    """The journal of this process. `world` gives its rank and the job's size."""
     with _opening:
         if folder not in _journals:
-            _journals[folder] = Journal(folder, rank, size)
+            _journals[folder] = Journal(folder, *world())
         return _journals[folder]
-
-
-def record(label: str, value: object) -> None:
-    """Put this rank's number or array in the run's journal, if there is one.
-
-    It does not communicate, so ranks may record different things. Inside a generator it
-    does nothing.
-    """
-    folder = settings.overrides.get("journal") or _agreed_folder or settings.current().journal
-    if folder is None:
-        return
-    from spmdcache.engine import scope
-    from spmdcache.mpi import world
-
-    if scope.current() is not None:  # a warm run would not be in this generator
-        return
-    journal = _journals.get(folder) or open_journal(folder, *world())
-    caller = sys._getframe(1)
-    journal.value(str(label), value, f"{caller.f_code.co_filename}:{caller.f_lineno}")
 
 
 def _create(folder: Path, rank: int) -> tuple[BinaryIO, BinaryIO]:

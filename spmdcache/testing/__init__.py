@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any
 
-from spmdcache.engine import Options
 from spmdcache.engine.decorator import Cached
+from spmdcache.engine.options import Options
 from spmdcache.tools.check import Stability
 from spmdcache.tools.trials import shipping
 from spmdcache.tools.trials.runner import Runner, Trial, checked_seeds
@@ -57,7 +57,7 @@ def _reduce_cached(obj: object) -> Any:
             return getattr, (obj.__self__, name)
     elif isinstance(obj, Cached) and not _is_importable(obj):
         # Filled in afterwards, since its function may refer back to it.
-        state = obj.__wrapped__, obj._generator.options
+        state = obj.__wrapped__, obj._function.options
         return object.__new__, (Cached,), state, None, None, _initialize
     return None
 

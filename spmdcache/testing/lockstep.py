@@ -56,7 +56,7 @@ class Lockstep:
         if world()[1] > 1:
             self._alarm = self._alarm or Alarm()
             with settings.configure(timeout=self._patience):
-                self._world = context_of(None, "spmd_cache").group.channel
+                self._world = context_of(None, "spmd_cache").ranks.channel
 
     def share(self, item: pytest.Item, stage: str, error: BaseException | None) -> None:
         """End a stage. If it failed on other ranks, raise their failure here."""

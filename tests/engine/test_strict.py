@@ -15,8 +15,6 @@ from spmdcache import (
     cached,
     configure,
 )
-from spmdcache.engine import Options
-from spmdcache.engine.decorator import wrap
 
 pytestmark = pytest.mark.mpi
 
@@ -183,7 +181,7 @@ def test_a_strict_run_warms_the_calls_inside_it(comm):
 
 
 def test_a_strict_run_returns_the_spelling_that_is_stored(comm, monkeypatch):
-    kernel = wrap(lambda: scale(os.environ["PRODUCT"]), Options(comm=comm, respell=False))
+    kernel = cached(lambda: scale(os.environ["PRODUCT"]), comm=comm, canonical="compare")
     for product, strict in [("c * b", False), ("b * c", True)]:
         monkeypatch.setenv("PRODUCT", product)
         kernel.cache_clear()

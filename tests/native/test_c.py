@@ -14,7 +14,7 @@ from support.native import CountingCompiler
 
 import spmdcache
 from spmdcache import CacheMissError, CompileError, compile_c
-from spmdcache.native import CompileCommand, build
+from spmdcache.host import CompileCommand, build
 
 VALUE = "int f(void) { return VALUE; }\n"
 INCLUDING = '#include "outer.h"\n' + VALUE
@@ -295,5 +295,5 @@ def test_threads_that_want_one_source_compile_it_once(new_job, cc):
 @pytest.mark.needs("g++")
 def test_a_host_can_give_the_whole_command(new_job):
     source = 'template <int N> int g() { return N; }\nextern "C" int f() { return g<6>(); }'
-    recipe = CompileCommand(("g++",), ("-fPIC",), ("-shared",), suffix=".cpp", linker=("ld",))
-    assert build(source, recipe, new_job(), respell=False, watch=False).cdll().f() == 6
+    command = CompileCommand(("g++",), ("-fPIC",), ("-shared",), suffix=".cpp", linker=("ld",))
+    assert build(source, command, new_job(), name="host", canonical=False, watch=False).f() == 6

@@ -2,53 +2,37 @@
 
 from __future__ import annotations
 
-import importlib
-
-from spmdcache.host.integration import Patches, require_seam, require_version
+from spmdcache import host
 
 __all__ = ["install", "uninstall"]
 
-_HOST = "DOLFINx"
-_RELEASES = ("0.11",)
-# Its signature is that of the function it wraps, without the leading communicator.
-_JIT = "dolfinx.jit:ffcx_jit", ("ufl_object", "form_compiler_options", "jit_options")
-_USED = {
-    "dolfinx.jit:get_options": ("priority_options",),
-    "ffcx.compiler:compile_ufl_objects": (
-        "ufl_objects",
-        "options",
-        "object_names",
-        "namespace",
-        "visualise",
-    ),
-    "ffcx.options:_load_options": (),
-    "ffcx.naming:form_name": ("original_form", "form_id", "prefix"),
-    "ffcx.naming:expression_name": ("expression", "prefix"),
+_RELEASES = ["0.11"]
+_SEAMS = {
+    # Its signature is that of the function it wraps, without the leading communicator.
+    "dolfinx.jit:ffcx_jit": "ufl_object form_compiler_options jit_options",
+    "dolfinx.jit:get_options": "priority_options",
+    "ffcx.compiler:compile_ufl_objects": "ufl_objects options object_names namespace visualise",
+    "ffcx.options:_load_options": "",
+    "ffcx.naming:form_name": "original_form form_id prefix",
+    "ffcx.naming:expression_name": "expression prefix",
     "ffcx.codegeneration.jit:UFC_FORM_DECL": None,
-    "ufl.sorting:_cmp_terminal_by_repr": ("a", "b"),
+    "ufl.sorting:_cmp_terminal_by_repr": "a b",
 }
 
-_patches = Patches()
 
-
-def install() -> None:
-    """Send DOLFINx's just-in-time compilation through spmdcache. Call it on all ranks.
-
-    Raises `SPMDError`, and changes nothing, if this DOLFINx is not one that we know.
-    """
-    if _patches:
-        return
-    require_version(_HOST, importlib.import_module("dolfinx").__version__, _RELEASES)
-    require_version("FFCx", importlib.import_module("ffcx").__version__, _RELEASES)
-    original = require_seam(_HOST, *_JIT)
-    for path, parameters in _USED.items():
-        require_seam(_HOST, path, parameters)
+def _patch(patches: host.Patches) -> None:
+    import dolfinx.jit
 
     from spmdcache.integrations.dolfinx.jit import ffcx_jit
 
-    _patches.replace({original: ffcx_jit})
+    patches.replace({dolfinx.jit.ffcx_jit: ffcx_jit})
 
 
-def uninstall() -> None:
-    """Give DOLFINx its own compilation back. Forms that exist stay usable."""
-    _patches.undo()
+integration = host.Integration(
+    "DOLFINx",
+    "dolfinx",
+    releases={"dolfinx": _RELEASES, "ffcx": _RELEASES},
+    seams=_SEAMS,
+    patch=_patch,
+)
+install, uninstall = integration.install, integration.uninstall

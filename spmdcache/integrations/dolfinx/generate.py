@@ -13,7 +13,7 @@ import ffcx.compiler
 import ffcx.naming
 import ufl
 
-from spmdcache.keys.origin import checkouts
+from spmdcache import host
 
 # Libraries are loaded apart from each other, so their symbols need no prefix of their own.
 NAMESPACE = "spmdcache"
@@ -21,7 +21,7 @@ NAMESPACE = "spmdcache"
 IDENTITY = {
     "scheme": 1,
     **{each.__name__: each.__version__ for each in (basix, cffi, ffcx, ufl)},
-    "checkouts": checkouts("basix", "ffcx", "ufl"),
+    "checkouts": host.checkouts("basix", "ffcx", "ufl"),
 }
 
 
@@ -35,16 +35,14 @@ class Generated(NamedTuple):
 
 def generate(ufl_object: Any, options: Mapping[str, Any], *, visualise: bool) -> Generated:
     """Run FFCx on the canonical form of a form, or of the expression in `(expression, points)`."""
-    from spmdcache.languages.ufl.canonical import canonical_form, steady_order
-
-    with steady_order():
+    with host.steady_order():
         if isinstance(ufl_object, ufl.Form):
-            kind, subject = "form", canonical_form(ufl_object)
+            kind, subject = "form", host.canonical_form(ufl_object)
             if options["part"] == "diagonal":
                 subject = _diagonal_blocks(subject)
             symbol = ffcx.naming.form_name(subject, 0, NAMESPACE)
         else:
-            kind, subject = "expression", (canonical_form(ufl_object[0]), ufl_object[1])
+            kind, subject = "expression", (host.canonical_form(ufl_object[0]), ufl_object[1])
             symbol = ffcx.naming.expression_name(subject, NAMESPACE)
         (_, code), _ = ffcx.compiler.compile_ufl_objects(
             [subject], ffcx.get_options(options), namespace=NAMESPACE, visualise=visualise
@@ -67,9 +65,9 @@ def _diagonal_blocks(form: Any) -> Any:
 
 
 def _types(scalar_type: str) -> str:
-    host = ffcx.codegeneration.jit
-    structures = (host.UFC_INTEGRAL_DECL, host.UFC_FORM_DECL, host.UFC_EXPRESSION_DECL)
-    return "".join((host.UFC_HEADER_DECL.format(scalar_type), *structures))
+    jit = ffcx.codegeneration.jit
+    structures = (jit.UFC_INTEGRAL_DECL, jit.UFC_FORM_DECL, jit.UFC_EXPRESSION_DECL)
+    return "".join((jit.UFC_HEADER_DECL.format(scalar_type), *structures))
 
 
 def _bindings(declarations: str) -> str:

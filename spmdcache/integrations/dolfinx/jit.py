@@ -16,14 +16,9 @@ import ffcx.options
 import numpy as np
 import ufl
 
-from spmdcache.engine import Named, Options
-from spmdcache.engine import steps as collectives
-from spmdcache.engine.decorator import wrap
+from spmdcache import fingerprint, host
 from spmdcache.integrations.dolfinx.generate import IDENTITY, Generated, generate
-from spmdcache.integrations.dolfinx.module import Extras, extras_of, load_module, recipe_for
-from spmdcache.keys import fingerprint
-from spmdcache.native import CompileCommand
-from spmdcache.ranks import spans
+from spmdcache.integrations.dolfinx.module import Extras, command_for, extras_of, load_module
 
 log = logging.getLogger("spmdcache")
 
@@ -41,22 +36,22 @@ def ffcx_jit(
 ) -> Compiled:
     """The compiled form or expression, its module, and its declarations and code."""
     request = _Request(ufl_object, form_compiler_options, jit_options)
-    groups = collectives.distinct(comm, NAME, request.label)
+    groups = host.distinct(comm, NAME, request.label)
     if len(groups) == 1:
         request.check()
-        return request.compile(comm, recipe_for(request.extras, comm, NAME))
+        return request.compile(comm, command_for(request.extras, comm, NAME))
 
-    collectives.on_every_rank(comm, NAME, request.check)
-    recipe = recipe_for(request.extras, comm, NAME)
-    strict = collectives.strictness(comm, NAME)
+    host.on_every_rank(comm, NAME, request.check)
+    command = command_for(request.extras, comm, NAME)
+    strict = host.strictness(comm, NAME)
     if strict is True:
-        return request.compile(comm, recipe)  # raises, and names what differs
+        return request.compile(comm, command)  # raises, and names what differs
     if comm.rank == 0:
-        parties = "; ".join(spans(ranks) for _, ranks in groups)
+        parties = "; ".join(host.spans(ranks) for _, ranks in groups)
         level = logging.WARNING if strict else logging.INFO
         log.log(level, "%s: ranks %s compile different forms, each group its own", NAME, parties)
-    group = collectives.split_by(comm, request.label)
-    return collectives.on_every_rank(comm, NAME, lambda: request.compile(group, recipe))
+    group = host.split_by(comm, request.label)
+    return host.on_every_rank(comm, NAME, lambda: request.compile(group, command))
 
 
 class _Request:
@@ -83,9 +78,9 @@ class _Request:
         if self._fault is not None:
             raise self._fault
 
-    def compile(self, comm: object, recipe: CompileCommand) -> Compiled:
+    def compile(self, comm: object, command: host.CompileCommand) -> Compiled:
         generated = _generate(self._ufl_object, self._options, self._visualise, comm)
-        module = load_module(generated, recipe, comm, NAME)
+        module = load_module(generated, command, comm, NAME)
         code = generated.declarations, generated.code
         return getattr(module.lib, generated.symbol), module, code
 
@@ -121,11 +116,11 @@ def _keyed(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options[name] for name in sorted(options) if name != "verbosity"}
 
 
-def _key(ufl_object: Any, options: dict[str, Any], *_: object) -> Named:
+def _key(ufl_object: Any, options: dict[str, Any], *_: object) -> host.KeyParts:
     parts = _keyed(options)
     if isinstance(ufl_object, tuple):
-        return Named({"expression": ufl_object[0], "points": ufl_object[1], **parts})
-    return Named({"form": ufl_object, **parts})
+        return host.KeyParts({"expression": ufl_object[0], "points": ufl_object[1], **parts})
+    return host.KeyParts({"form": ufl_object, **parts})
 
 
 def _run_ffcx(ufl_object: Any, options: dict[str, Any], visualise: bool, comm: object) -> Generated:
@@ -133,4 +128,4 @@ def _run_ffcx(ufl_object: Any, options: dict[str, Any], visualise: bool, comm: o
 
 
 # Canonical C takes longer to make than FFCx's own, so it is made only to be compared.
-_generate = wrap(_run_ffcx, Options(name=NAME, key=_key, identity=IDENTITY, respell=False))
+_generate = host.step(_run_ffcx, name=NAME, identity=IDENTITY, key=_key, canonical="compare")

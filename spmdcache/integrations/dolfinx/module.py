@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import re
@@ -13,10 +14,9 @@ from typing import NamedTuple
 
 import ffcx.codegeneration
 
-from spmdcache.engine import steps as collectives
+import spmdcache
+from spmdcache import host
 from spmdcache.integrations.dolfinx.generate import Generated
-from spmdcache.languages.canonical import canonicalize
-from spmdcache.native import CompileCommand, Library, build
 
 # DOLFINx compiles through cffi, which includes Python.h first. That defines these macros, without
 # which `-std=c17` hides all that the C library has beyond ISO C, such as `jn` and `yn`.
@@ -43,38 +43,37 @@ def extras_of(
     return Extras(flags, tuple(f"-l{name}" for name in ("m", *(cffi_libraries or ()))))
 
 
-def recipe_for(extras: Extras, comm: object, name: str) -> CompileCommand:
+def command_for(extras: Extras, comm: object, name: str) -> host.CompileCommand:
     """Rank 0's compiler and flags, with `extras`. Collective at a communicator's first use."""
-    memo = collectives.memo_of(comm)
+    memo = host.memo_of(comm)
     if _toolchain not in memo:  # mpiexec may not have forwarded rank 0's variables
-        memo[_toolchain] = collectives.from_root(comm, name, _toolchain)
-    base: CompileCommand = memo[_toolchain]
+        memo[_toolchain] = host.from_root(comm, name, _toolchain)
+    base: host.CompileCommand = memo[_toolchain]
     return base._replace(
         flags=base.flags + extras.flags, link_flags=base.link_flags + extras.link_flags
     )
 
 
 def load_module(
-    generated: Generated, recipe: CompileCommand, comm: object, name: str
+    generated: Generated, command: host.CompileCommand, comm: object, name: str
 ) -> ModuleType:
     """A module with cffi's `ffi` and `lib`. Collective."""
-    settings = collectives.settings_of(comm)
     # A journal records the source that is compiled, and FFCx's spelling varies between runs.
-    journaled = settings.journal is not None and not settings.frozen
+    journaled = host.is_recorded(comm) and not host.settings_of(comm).frozen
     code = _canonical(generated.code) if journaled else generated.code
-    if _needs_feature_macros(code, recipe):
+    if _needs_feature_macros(code, command):
         # In the key, they retire the libraries that earlier releases built without them.
-        recipe = recipe._replace(flags=_FEATURE_MACROS + recipe.flags, unkeyed_flags=())
-    library = build(code, recipe, comm, name=name, respell=False, watch=False)
+        command = command._replace(flags=_FEATURE_MACROS + command.flags, unkeyed_flags=())
+    library = host.build(code, command, comm, name=name, canonical=False, watch=False)
     return _module(library, generated.symbol, generated.bindings)
 
 
-def _needs_feature_macros(code: str, recipe: CompileCommand) -> bool:
+def _needs_feature_macros(code: str, command: host.CompileCommand) -> bool:
     """Whether a build without `_FEATURE_MACROS` would call an undeclared function."""
     if not _calls_beyond_iso_c(code):
         return False
-    standard = recipe.values("-std=")[-1]
-    declared = any(map(_DECLARES_BESSEL.fullmatch, recipe.values("-D")))
+    standard = command.values("-std=")[-1]
+    declared = any(map(_DECLARES_BESSEL.fullmatch, command.values("-D")))
     return not (declared or standard.startswith("gnu"))
 
 
@@ -85,10 +84,10 @@ def _calls_beyond_iso_c(code: str) -> bool:
 
 @functools.cache
 def _canonical(code: str) -> str:
-    return canonicalize(code)
+    return spmdcache.canonicalize(code)
 
 
-def _toolchain() -> CompileCommand:
+def _toolchain() -> host.CompileCommand:
     """The compiler and flags of a Python extension, which is what DOLFINx builds."""
 
     def of_python(variable: str) -> tuple[str, ...]:
@@ -99,7 +98,7 @@ def _toolchain() -> CompileCommand:
 
     flags = of_python("CFLAGS") + of_user("CFLAGS") + of_user("CPPFLAGS") + of_python("CCSHARED")
     linking = of_python("LDSHARED")[len(of_python("CC")) :] or ("-shared",)
-    return CompileCommand(
+    return host.CompileCommand(
         compiler=of_user("CC") or of_python("CC"),
         flags=(*flags, f"-I{ffcx.codegeneration.get_include_path()}"),
         link_flags=linking + of_user("LDFLAGS"),
@@ -108,8 +107,8 @@ def _toolchain() -> CompileCommand:
 
 
 @functools.cache  # like an imported extension it is never unloaded: C++ objects point into it
-def _module(library: Library, symbol: str, bindings: str) -> ModuleType:
+def _module(library: ctypes.CDLL, symbol: str, bindings: str) -> ModuleType:
     module = ModuleType(f"libffcx_{symbol}")
     exec(bindings, vars(module))
-    vars(module)["lib"] = module.ffi.dlopen(module.ffi.cast("void *", library.cdll()._handle))
+    vars(module)["lib"] = module.ffi.dlopen(module.ffi.cast("void *", library._handle))
     return module

@@ -11,24 +11,22 @@ modules does, after the checks here.
 
 from __future__ import annotations
 
-import contextlib
-import importlib.metadata
+import importlib
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
-from spmdcache import settings
-from spmdcache.host.integration import Patches, require_seam, require_version
+from spmdcache import host
 from spmdcache.integrations.firedrake.loopy_caches import importing
 
-__all__ = ["importing", "install", "uninstall"]
+__all__ = ["install", "uninstall"]
 
-_VERSIONS = ("2026.10",)
 # Each lists the FUNCTIONS that it replaces under all their names, and single ATTRIBUTES.
 _PARTS = ("kernels", "spaces", "forms", "slate", "wrappers", "libraries", "direct")
 
 _SEAMS = {
+    "firedrake:assemble": None,
     "firedrake.interpolation:compile_expression": "comm args kwargs",
     "firedrake.assemble:_make_global_kernel": "args kwargs",
     "firedrake.function:make_c_evaluate": "function c_name ldargs tolerance",
@@ -63,45 +61,19 @@ _SEAMS = {
     ),
 }
 
-_patches = Patches()
-_on_uninstall = contextlib.ExitStack()
 
-
-def install() -> None:
-    """Have Firedrake generate and compile its kernels through spmdcache.
-
-    Call it on every rank, best before `import firedrake`. A second call does nothing.
-    """
-    with importing():  # under `spmdcache run`, this import installs
-        require_seam("Firedrake", "firedrake:assemble")
-    if _patches:
-        return
-    require_version("Firedrake", importlib.metadata.version("firedrake"), _VERSIONS)
-    for path, parameters in _SEAMS.items():
-        require_seam("Firedrake", path, parameters.split())
-
+def _patch(patches: host.Patches) -> None:
     from pyop2.configuration import configuration
 
-    _patch()
-    _keep_the_usual_cache_folder()
-    if configuration["spmd_strict"]:
-        _on_uninstall.callback(settings.configure, strict=settings.overrides.get("strict"))
-        settings.configure(strict=True)
-
-
-def uninstall() -> None:
-    """Give Firedrake its own caches back. Call it on every rank."""
-    _patches.undo()
-    _on_uninstall.close()
-
-
-def _patch() -> None:
     functions: dict[Any, Any] = {}
     for part in [importlib.import_module(f"{__name__}.{name}") for name in _PARTS]:
         functions.update(getattr(part, "FUNCTIONS", {}))
         for (owner, name), value in getattr(part, "ATTRIBUTES", {}).items():
-            _patches.set(owner, name, value)
-    _patches.replace(functions)  # all at once, since it looks through every loaded module
+            patches.set(owner, name, value)
+    patches.replace(functions)  # all at once, since it looks through every loaded module
+    _keep_the_usual_cache_folder()
+    if configuration["spmd_strict"]:
+        patches.configure(strict=True)
 
 
 def _keep_the_usual_cache_folder() -> None:
@@ -114,3 +86,14 @@ def _keep_the_usual_cache_folder() -> None:
     if not chosen and os.environ.get("XDG_CACHE_HOME") == str(Path(its_own)):
         folder = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
         os.environ["SPMD_CACHE_DIR"] = f"{folder}/spmdcache"
+
+
+integration = host.Integration(
+    "Firedrake",
+    "firedrake",
+    releases={"firedrake": ["2026.10"]},
+    seams=_SEAMS,
+    patch=_patch,
+    importing=importing,
+)
+install, uninstall = integration.install, integration.uninstall

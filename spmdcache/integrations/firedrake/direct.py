@@ -17,10 +17,10 @@ from firedrake.mg import kernels as transfers
 from firedrake.preconditioners import fdm
 from firedrake.preconditioners.patch import PatchCallable
 
+from spmdcache import canonicalize
 from spmdcache.errors import KeyMismatchError
 from spmdcache.integrations.firedrake.forms import compile_interpolation
 from spmdcache.integrations.firedrake.generators import generator, running_on, together
-from spmdcache.languages.canonical import canonicalize
 
 _host_generate_code = loopy.generate_code_v2
 _host_dual_evaluation = transfers.compile_expression_dual_evaluation

@@ -13,11 +13,9 @@ import tsfc
 import ufl
 from firedrake import interpolation, tsfc_interface
 
-from spmdcache.engine import Named
+from spmdcache import fingerprint, host
 from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import SplitKernels
-from spmdcache.keys import fingerprint
-from spmdcache.languages.ufl.canonical import canonical_form, steady_order
 
 _assemble = importlib.import_module("firedrake.assemble")  # a function hides the module's name
 
@@ -34,14 +32,16 @@ def _generate_form(
     comm: Any, form: Any, name: str, parameters: Any, split: bool, unsplit: Any, diagonal: bool
 ) -> SplitKernels:
     dont_split = [form.coefficients()[number] for number in unsplit]
-    with steady_order():
-        form = canonical_form(form)
+    with host.steady_order():
+        form = host.canonical_form(form)
         kernels = _host_compile_form(form, name, parameters, split, dont_split, diagonal)
     return SplitKernels.of(kernels)
 
 
-def _form_key(comm: Any, form: Any, name: str, parameters: Any, *layout: Any) -> Named:
-    return Named(form=form, name=name, parameters=abridged(parameters), layout=abridged(layout))
+def _form_key(comm: Any, form: Any, name: str, parameters: Any, *layout: Any) -> host.KeyParts:
+    return host.KeyParts(
+        form=form, name=name, parameters=abridged(parameters), layout=abridged(layout)
+    )
 
 
 _form_kernels = generator(_generate_form, "compile_form", key=_form_key)
@@ -72,16 +72,22 @@ def _compile_block(form: Any, **options: Any) -> Any:
 def _generate_interpolation(
     comm: Any, expression: Any, element: Any, domain: Any, parameters: Any, name: str | None
 ) -> Any:
-    with steady_order():
+    with host.steady_order():
         return tsfc.compile_expression_dual_evaluation(
-            canonical_form(expression), element, domain=domain, parameters=parameters, name=name
+            host.canonical_form(expression),
+            element,
+            domain=domain,
+            parameters=parameters,
+            name=name,
         )
 
 
 def _interpolation_key(
     comm: Any, expression: Any, element: Any, domain: Any, *options: Any
-) -> Named:
-    return Named(expression=expression, element=element, domain=domain, options=abridged(options))
+) -> host.KeyParts:
+    return host.KeyParts(
+        expression=expression, element=element, domain=domain, options=abridged(options)
+    )
 
 
 _interpolation_kernel = generator(

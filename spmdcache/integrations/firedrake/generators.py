@@ -12,9 +12,7 @@ from typing import Any
 import numpy as np
 from pyop2 import datatypes
 
-from spmdcache.engine import Options
-from spmdcache.engine.decorator import wrap
-from spmdcache.keys.origin import checkouts
+from spmdcache import host
 
 _PACKAGES = ("firedrake", "fenics-ufl", "firedrake-fiat", "loopy", "pymbolic", "islpy", "numpy")
 _SOURCES = ("firedrake", "pyop2", "tsfc", "ufl", "FIAT", "finat", "gem", "loopy", "pymbolic")
@@ -24,7 +22,7 @@ _IDENTITY = {
     # Builds of one release share our cache, and write PETSc's types into their code.
     "types": f"{np.dtype(datatypes.IntType)} {np.dtype(datatypes.ScalarType)}",
     **{name: importlib.metadata.version(name) for name in _PACKAGES},
-    "checkouts": checkouts(*_SOURCES),
+    "checkouts": host.checkouts(*_SOURCES),
 }
 _ATOMS = frozenset(
     {str, int, float, bool, type(None), np.int64, np.float64}
@@ -66,4 +64,4 @@ def generator(fn: Callable[..., Any], name: str, **options: Any) -> Callable[...
         with running_on(None):
             return fn(*args)
 
-    return wrap(generate, Options(name=f"firedrake.{name}", identity=_IDENTITY, **options))
+    return host.step(generate, name=f"firedrake.{name}", identity=_IDENTITY, **options)

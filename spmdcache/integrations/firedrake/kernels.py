@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from pyop2.local_kernel import Kernel, LocalKernel
 
+from spmdcache import fingerprint
 from spmdcache.errors import UnkeyableError
 from spmdcache.integrations.firedrake.generators import abridged
-from spmdcache.keys import fingerprint
 
 _OPTIONS = (
     "cpp",

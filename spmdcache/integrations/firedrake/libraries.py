@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import json
 import shlex
 from collections.abc import Iterable
 from typing import Any
@@ -15,15 +14,9 @@ from pyop2 import compilation, exceptions
 from pyop2.configuration import configuration
 from pyop2.mpi import COMM_SELF
 
-from spmdcache.engine import steps as collectives
+from spmdcache import host
 from spmdcache.errors import CompileError
 from spmdcache.integrations.firedrake.generators import generator
-from spmdcache.keys import fingerprint
-from spmdcache.native import CompileCommand, build
-from spmdcache.native.inputs import find_program
-from spmdcache.store import Entry, open_store
-
-_COMPILER_ENTRY = ("firedrake.compiler", 1)  # its name and format
 
 
 class CompilationError(CompileError, exceptions.CompilationError):  # type: ignore[misc]
@@ -37,30 +30,23 @@ def _sniff(program: str) -> list[str]:
 
 
 def _find_compiler(comm: Any, program: str) -> list[str]:
-    """PyOP2's class for this compiler, and its version, which decide the flags.
-
-    The last answer is kept on disk for frozen runs, whose nodes may have no compiler to ask.
-    """
-    settings = collectives.settings_of(comm)
-    store, key = open_store(settings), fingerprint((_COMPILER_ENTRY, program))
-    entry = store.load(key)
-    last: list[str] = json.loads(bytes(entry.payload)) if entry else []
-    if last and (settings.frozen or not find_program(program)):
-        return last
-    if not find_program(program):
+    """PyOP2's class for this compiler, and its version, which decide the flags."""
+    found = host.last_known(
+        "firedrake.compiler",
+        program,
+        lambda: _sniff(program) if host.find_program(program) else None,
+    )
+    if found is None:
         raise CompileError(f"cannot find {program!r}, the compiler that PETSc was built with")
-    found = _sniff(program)
-    if found != last and not settings.frozen:
-        store.save(Entry(key, _COMPILER_ENTRY[0], {}, json.dumps(found).encode()))
     return found
 
 
 _compiler = generator(_find_compiler, "find_compiler", persist=False, compare=False)
 
 
-def _recipe(
+def _command(
     extension: str, cppargs: Iterable[str], ldargs: Iterable[str], comm: Any
-) -> CompileCommand:
+) -> host.CompileCommand:
     cpp = extension == "cpp"
     make = compilation._compiler  # from set_default_compiler
     if make is None:
@@ -70,7 +56,7 @@ def _recipe(
         )
     compiler = make(cppargs, ldargs, debug=configuration["debug"])
     link_flags = compilation.expandWl(compiler.ldflags) if compiler.ld else compiler.ldflags
-    return CompileCommand(
+    return host.CompileCommand(
         compiler=(compiler.cxx if cpp else compiler.cc,),
         flags=tuple(map(str, compiler.cxxflags if cpp else compiler.cflags)),
         link_flags=tuple(map(str, link_flags)),
@@ -88,8 +74,8 @@ def load(
 ) -> ctypes.CDLL:
     """Compile `code` on one rank of `comm`, and load it from memory on all."""
     try:
-        recipe = _recipe(extension, cppargs, ldargs, comm)
-        return build(code, recipe, comm, name="firedrake.load", respell=False, watch=False).cdll()
+        command = _command(extension, cppargs, ldargs, comm)
+        return host.build(code, command, comm, name="firedrake.load", canonical=False, watch=False)
     except CompileError as error:
         raise CompilationError(*error.args) from None
 

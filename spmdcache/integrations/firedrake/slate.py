@@ -14,12 +14,10 @@ from firedrake.petsc import PETSc
 from firedrake.slate import slate
 from firedrake.slate.slac import compiler
 
-from spmdcache.engine import Named
+from spmdcache import fingerprint, host
 from spmdcache.integrations.firedrake.forms import settled
 from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import SplitKernels
-from spmdcache.keys import fingerprint
-from spmdcache.languages.ufl.canonical import steady_order
 
 _host_compile_expression = inspect.unwrap(compiler.compile_expression)
 
@@ -61,9 +59,9 @@ def _describe(node: Any, whole: Any, nodes: dict[Any, tuple[Any, ...]]) -> int:
     return number
 
 
-def _key(comm: Any, expression: Any, parameters: dict[str, Any]) -> Named:
+def _key(comm: Any, expression: Any, parameters: dict[str, Any]) -> host.KeyParts:
     summary = _summary(expression)
-    return Named(
+    return host.KeyParts(
         expression=summary.digest,
         factors=repr([*map(complex, summary.factors)]),  # their values are written into the code
         parameters=abridged(parameters),
@@ -87,7 +85,7 @@ def _without_cell_sizes(mesh: Any) -> Iterator[None]:
 
 
 def _generate(comm: Any, expression: Any, parameters: dict[str, Any]) -> SplitKernels:
-    with steady_order(), _without_cell_sizes(expression.ufl_domain()):
+    with host.steady_order(), _without_cell_sizes(expression.ufl_domain()):
         return SplitKernels.of(_host_compile_expression(expression, dict(parameters)))
 
 

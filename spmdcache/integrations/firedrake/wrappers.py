@@ -12,12 +12,10 @@ from pyop2 import compilation, global_kernel
 from pyop2.parloop import generate_single_cell_wrapper as _host_single_cell_wrapper
 from pyop2.types import Subset
 
-from spmdcache.engine import Named
+from spmdcache import canonicalize, fingerprint, host
 from spmdcache.errors import KeyMismatchError
 from spmdcache.integrations.firedrake.generators import generator
 from spmdcache.integrations.firedrake.kernels import key_with_code
-from spmdcache.keys import fingerprint
-from spmdcache.languages.canonical import canonicalize
 
 _host_generate_code = inspect.unwrap(global_kernel._generate_code_from_global_kernel)
 
@@ -42,8 +40,8 @@ def _layout(host_key: tuple[Any, ...]) -> str:
     return fingerprint(_plain((*signature, *loop)))
 
 
-def _key(comm: Any, kernel: Any, code_key: str) -> Named:
-    return Named(name=kernel.name, code=code_key, layout=_layout(kernel.cache_key))
+def _key(comm: Any, kernel: Any, code_key: str) -> host.KeyParts:
+    return host.KeyParts(name=kernel.name, code=code_key, layout=_layout(kernel.cache_key))
 
 
 def _unprofiled(source: str) -> str:
@@ -62,14 +60,14 @@ def _generate(comm: Any, kernel: Any, code_key: str) -> str:
 
 
 # As generated: compiler errors and debuggers show the user's own names.
-_source = generator(_generate, "generate_wrapper", key=_key, respell=False)
+_source = generator(_generate, "generate_wrapper", key=_key, canonical="compare")
 
 
 def generate_code(kernel: Any, comm: Any) -> Any:
     try:
         return _source(comm, kernel, kernel.cache_key[0][0])
     except KeyMismatchError as error:
-        if error._parts != ("argument code",):
+        if error.parts != ("argument code",):
             raise
     # Each rank built the local kernel for itself: perhaps they differ only in names and order.
     return _source(comm, kernel, _canonical_key(kernel.local_kernel))
@@ -99,7 +97,7 @@ def _load(source: str, kernel: Any, comm: Any) -> Any:
     return function
 
 
-def _cell_key(comm: Any, iterset: Any, args: Any, *names: Any) -> Named:
+def _cell_key(comm: Any, iterset: Any, args: Any, *names: Any) -> host.KeyParts:
     """Not the loopy kernel that PyOP2 builds, whose loops are named in the order of a set."""
     layers = iterset._extruded and iterset.constant_layers
     loop = (isinstance(iterset, Subset), iterset._extruded, iterset._extruded_periodic, layers)
@@ -107,14 +105,16 @@ def _cell_key(comm: Any, iterset: Any, args: Any, *names: Any) -> Named:
     maps = [each for layout in layouts for each in layout.maps]
     data = [(arg.access, arg.data.dtype) for arg in args]
     layout = (*loop, *data, *(each.cache_key for each in layouts), *map(maps.index, maps))
-    return Named(names=names, layout=_plain(layout))
+    return host.KeyParts(names=names, layout=_plain(layout))
 
 
 def _generate_for_cell(comm: Any, iterset: Any, args: Any, *names: Any) -> str:
     return _unprofiled(_host_single_cell_wrapper(iterset, args, *names))
 
 
-_cell_source = generator(_generate_for_cell, "generate_cell_wrapper", key=_cell_key, respell=False)
+_cell_source = generator(
+    _generate_for_cell, "generate_cell_wrapper", key=_cell_key, canonical="compare"
+)
 
 
 def generate_single_cell_wrapper(

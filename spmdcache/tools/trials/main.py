@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from spmdcache.host.discovery import install_on_import
+from spmdcache.integrations import SHIPPED
 from spmdcache.tools.script import run_module, run_script
 from spmdcache.tools.trials import heap, identity
 from spmdcache.tools.trials.recorder import Recorder
@@ -17,7 +18,7 @@ def main(folder: str, search_path: list[str]) -> None:
     program, trial = pickle.loads(Path(folder, "request").read_bytes())
     recorder = Recorder(Path(folder, "events"))
     recorder.install()
-    install_on_import()
+    install_on_import(SHIPPED)
     identity.seed_hashes()
     if trial.orders is not None:
         from spmdcache.tools.blame.orders import impose

@@ -1,17 +1,18 @@
-"""Inside a trial: takes the journal's place, and streams what happens to the runner."""
+"""Inside a trial: listens to the cached calls, and streams them to the runner."""
 
 from __future__ import annotations
 
 import os
 import pickle
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from spmdcache import settings
+from spmdcache.engine import observers
 from spmdcache.keys import Part
-from spmdcache.report import journal
+from spmdcache.report.journal import CallEvent
 from spmdcache.tools.trials.samples import Sample, sample
 
 # A script that set these could be served from a warm cache, or go unseen.
@@ -52,33 +53,15 @@ class Recorder:
         self._latest: list[object] = []
 
     def install(self) -> None:
-        configure = settings.configure.__init__
-
-        def without_pinned(instance: settings.configure, /, **given: object) -> None:
-            configure(instance, **{name: given[name] for name in given if name not in _PINNED})
-
-        settings.configure.__init__ = without_pinned  # type: ignore[assignment]
-        journal.open_journal = lambda *_, **__: self  # type: ignore[assignment]
+        settings.pinned.update(_PINNED)
+        observers.listeners.append(self.call)
 
     def emit(self, event: object) -> None:
         # One write for each event: threads and forked workers share the file.
         os.write(self._file, pickle.dumps(event))
 
-    def call(
-        self,
-        *,
-        function: str,
-        arguments: str,
-        site: str,
-        key: str,
-        parts: Mapping[str, Part],
-        outcome: str,
-        nested: bool,
-        value: object,
-        raw: object,
-        comparable: Callable[[object], object],
-    ) -> None:
-        """As `Journal.call`."""
+    def call(self, event: CallEvent) -> None:
+        function, arguments, site, key, parts, outcome, nested, value, raw, comparable = event
         if site.startswith("<string>"):  # the trial itself made the call
             site = self.origin or site
         if not nested:
@@ -99,9 +82,6 @@ class Recorder:
 
     def just_returned(self, value: object) -> bool:
         return any(value is latest for latest in self._latest)
-
-    def value(self, label: str, value: object, site: str) -> None:
-        """As `Journal.value`. Trials compare code, and leave numbers to `compare`."""
 
 
 def read_events(path: Path) -> Iterator[Any]:

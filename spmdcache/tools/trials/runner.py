@@ -42,7 +42,7 @@ _LAUNCHER_VARIABLES = (
 )  # fmt: skip
 _CACHE_VARIABLES = (
     "FIREDRAKE_TSFC_KERNEL_CACHE_DIR", "PYOP2_CACHE_DIR", "SPMD_CACHE_DIR", "SPMD_DUMP_DIR",
-    "SPMD_JOURNAL", "XDG_CACHE_HOME",
+    "XDG_CACHE_HOME",
 )  # fmt: skip
 _FONT_CACHES = ("fontconfig", "matplotlib")  # hold no code, and take seconds to rebuild
 _TAIL_BYTES = 3000

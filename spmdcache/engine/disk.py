@@ -1,0 +1,165 @@
+"""A request's entries in the store. Only a communicator's rank 0 comes here.
+
+Some inputs of a result, such as headers, are known only once it has been produced. Then there
+are two kinds of entry:
+
+    <name>.inputs   key                       -> the inputs of the latest results, newest first
+    <name>          key and the inputs' states -> a result
+
+The first only says where to look. A result is served on the strength of the second key alone.
+"""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from spmdcache.engine import log
+from spmdcache.engine.observers import phase
+from spmdcache.engine.request import Origin, Request
+from spmdcache.errors import CacheMissError, GenerationError
+from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
+from spmdcache.mpi.pickling import Bytes, PickledResult, loads
+from spmdcache.settings import Settings
+from spmdcache.store import Entry, open_store
+
+_INPUT_SETS_LISTED = 8
+_CHANGES_SHOWN = 5
+
+
+def load(request: Request) -> PickledResult | None:
+    """The stored result. None means that it is to be produced, and that this is allowed."""
+    if not request.uses_disk or _is_deferred(request):
+        return None
+    result = find(request)
+    if result is None and request.policy.frozen:
+        raise CacheMissError(
+            f"{request} is not in the cache, and SPMD_FROZEN forbids generating it\n"
+            f"  why: {explain_miss(request)}\n"
+            "  run once without SPMD_FROZEN to warm the cache, or import a bundle that has it"
+        )
+    if result is None:
+        log_miss(request)
+    return result
+
+
+def find(request: Request) -> PickledResult | None:
+    """The stored result whose inputs still hold, if there is one."""
+    if not request.policy.persist:
+        return None
+    settings, name = request.policy.settings, request.producer.name
+    for inputs in _candidates(request):
+        if (payload := read(settings, key_of(name, _parts(request, inputs)))) is not None:
+            try:
+                result = PickledResult(loads(payload, request), payload, Origin.DISK)
+            except GenerationError as error:  # such as a class that has since been removed
+                log.logger.info("ignoring a stored entry: %s", error)
+            else:
+                request.inputs = inputs
+                return result
+    return None
+
+
+def save(request: Request, result: PickledResult) -> None:
+    if request.uses_disk and request.policy.persist and request.storable:
+        parts = _parts(request, request.inputs)  # now, while an error can still reach all ranks
+        work = functools.partial(_save, request, parts, result.payload)
+        if request.outer and _is_deferred(request):
+            request.outer.pending.append(work)
+        else:
+            work()
+
+
+def discard(request: Request, inputs: Inputs | None) -> bool:
+    """Remove a stored result. False if it can still be loaded, from a read-only place."""
+    key = key_of(request.producer.name, _parts(request, inputs))
+    return open_store(request.policy.settings).discard(key)
+
+
+def log_miss(request: Request) -> None:
+    if log.is_verbose():
+        log.logger.info("miss: %s: %s", request.title, explain_miss(request))
+
+
+def explain_miss(request: Request) -> str:
+    if not request.policy.persist:
+        return "it is kept in memory only"
+    name = listed = request.producer.name
+    if request.inputs is not None:
+        listed += ".inputs"
+        for recorded in _input_sets(request)[:1]:
+            changes = [
+                f"{each} {'changed' if state else 'is missing'}"
+                for each, state in request.changes(recorded)
+            ]
+            if len(changes) > _CHANGES_SHOWN:
+                changes[_CHANGES_SHOWN:] = [f"and {len(changes) - _CHANGES_SHOWN} more"]
+            return ", ".join(changes) or "its stored entry was evicted or damaged"
+    store = open_store(request.policy.settings)
+    return store.explain_miss(listed, request.stored_parts).replace(listed, name)
+
+
+def key_of(name: str, parts: Mapping[str, Part]) -> str:
+    return combine(parts if "function" in parts else {**parts, "function": text_part(name)})
+
+
+def read(settings: Settings, key: str) -> Bytes | None:
+    with phase("load"):
+        entry = open_store(settings).load(key)
+    return entry.payload if entry else None
+
+
+def write(settings: Settings, entry: Entry) -> None:
+    with phase("store"):
+        open_store(settings).save(entry)
+
+
+def recall(settings: Settings, name: str, parts: Mapping[str, Part]) -> Any:
+    """A plain value that `jot` stored, or None."""
+    payload = read(settings, key_of(name, parts))
+    return None if payload is None else pickle.loads(payload)
+
+
+def jot(settings: Settings, name: str, parts: Mapping[str, Part], value: object) -> None:
+    """Store a plain value that helps to find results."""
+    write(settings, Entry(key_of(name, parts), name, parts, pickle.dumps(value)))
+
+
+def _is_deferred(request: Request) -> bool:
+    """Whether the result is part of a generator's output that strict mode has yet to compare."""
+    return bool(request.outer and request.outer.fresh and request.producer.options.compare)
+
+
+def _candidates(request: Request) -> Iterator[Inputs | None]:
+    if request.inputs is None:
+        yield None
+    else:
+        yield from map(request.present, _input_sets(request))
+
+
+def _save(request: Request, parts: Mapping[str, Part], payload: Bytes) -> None:
+    settings, name = request.policy.settings, request.producer.name
+    write(settings, Entry(key_of(name, parts), name, parts, payload))
+    if request.inputs is not None:
+        others = [each for each in _input_sets(request) if each != request.inputs]
+        listed = [_rows(each) for each in (request.inputs, *others)][:_INPUT_SETS_LISTED]
+        jot(settings, f"{name}.inputs", request.stored_parts, listed)
+
+
+def _input_sets(request: Request) -> list[Inputs]:
+    name = f"{request.producer.name}.inputs"
+    listed = recall(request.policy.settings, name, request.stored_parts) or []
+    return [{Input(kind, name): state for kind, name, state in rows} for rows in listed]
+
+
+def _rows(inputs: Inputs) -> list[tuple[str, str, str]]:
+    return [(*each, state) for each, state in sorted(inputs.items())]
+
+
+def _parts(request: Request, inputs: Inputs | None) -> Mapping[str, Part]:
+    if inputs is None:
+        return request.stored_parts
+    digest = text_part("\0".join("\0".join(row) for row in _rows(inputs))).digest
+    return {**request.stored_parts, "inputs": Part(digest, digest[:8])}

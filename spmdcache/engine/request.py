@@ -1,0 +1,193 @@
+"""What the pipeline needs to know of a call, whatever produces its result."""
+
+from __future__ import annotations
+
+import enum
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from spmdcache.engine.memory import Memory, MemoryEntry
+from spmdcache.engine.options import Options, Policy
+from spmdcache.engine.scope import Scope
+from spmdcache.engine.site import call_site
+from spmdcache.keys.parts import Input, Inputs, Part, text_part
+from spmdcache.mpi.collectives import Collectives
+from spmdcache.mpi.pickling import PickledResult
+from spmdcache.settings import Settings, Strictness
+
+if TYPE_CHECKING:
+    from spmdcache.engine.context import Context
+
+
+class Origin(enum.IntEnum):
+    """Where a result came from. It is broadcast as the result's tag."""
+
+    PRODUCED = 0
+    DISK = 1
+    CONFIRMED = 2  # from disk, after strict mode produced the same
+    DISPUTED = 3  # produced, and not what is on disk
+
+
+class CacheInfo(NamedTuple):
+    """Calls served from memory, from disk and by generating; and repairs among the last."""
+
+    hits: int
+    disk_hits: int
+    misses: int
+    repaired: int
+
+
+class Counts:
+    """How the calls to one producer were served."""
+
+    __slots__ = ("__weakref__", "disk_hits", "hits", "misses", "name", "repaired")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.reset()
+        all_counts.add(self)
+
+    def reset(self) -> None:
+        self.hits = self.disk_hits = self.misses = self.repaired = 0
+
+    def info(self) -> CacheInfo:
+        return CacheInfo(self.hits, self.disk_hits, self.misses, self.repaired)
+
+
+all_counts: weakref.WeakSet[Counts] = weakref.WeakSet()
+
+
+class Producer:
+    """Something whose results are cached: a Python function, or the C compiler."""
+
+    def __init__(self, name: str, options: Options) -> None:
+        self.name = name
+        self.options = options
+        self.part = text_part(name)
+        self.counts = Counts(name)
+        self._policy: Policy | None = None
+
+    def policy(self, settings: Settings) -> Policy:
+        policy = self._policy
+        if policy is None or policy.settings is not settings:
+            policy = self._policy = Policy(self.options, self.name, settings)
+        return policy
+
+
+class Request:
+    """One call to a producer. No method communicates, unless it is given the ranks."""
+
+    producer: Producer
+    error: BaseException | None = None  # why the call has no key, if it has none
+    slot: Any = None  # its key in the memory tier: the producer, a digest and a tuple
+    arguments = "..."
+
+    # Where ranks may rightly need different results, as for kinds of CPU: this rank's kind.
+    variant: Part | None = None
+    # Whether equal requests may be spelled differently on each rank. See `reconcile`.
+    has_spellings = False
+
+    # What producing the result turned out to use. None: the key says it all.
+    inputs: Inputs | None = None
+    storable = True
+    produced: tuple[Any, ...] = ()  # the producer's own output, on the ranks that ran it
+    value: Any  # what the caller gets
+
+    def enter(self, context: Context) -> None:
+        """Note where the call is served: on a communicator, or inside another's producer."""
+        self.policy = self.producer.policy(context.settings)
+        self.size, self.outer = context.ranks.size, context.outer
+        self.uses_disk = self.outer.disk if self.outer else context.ranks.rank == 0
+        self.verify: Strictness = not self.outer and self.policy.verify
+
+    def scope(self, *, together: bool = False) -> Scope:
+        """The scope to run the producer in."""
+        if self.outer:
+            return self.outer.local()
+        fresh = bool(self.verify)
+        return Scope(self.policy.settings, disk=self.uses_disk, fresh=fresh, collective=together)
+
+    @property
+    def title(self) -> str:
+        return self.producer.name
+
+    def __str__(self) -> str:
+        return f"{self.title} at {call_site()}"
+
+    # The key.
+
+    @property
+    def parts(self) -> Mapping[str, Part]:
+        """What the ranks must agree on."""
+        raise NotImplementedError
+
+    @property
+    def key(self) -> str:
+        raise NotImplementedError
+
+    def describe(self) -> Mapping[str, Part]:
+        """The parts to show when ranks disagree."""
+        return self.parts
+
+    def reconcile(self, ranks: Collectives) -> bool:
+        """Collective, when keys with spellings differ. Returns whether to compare keys again."""
+        return False
+
+    def for_variant(self, digest: str) -> Request:
+        """This request as the ranks of a variant make it."""
+        raise NotImplementedError
+
+    # The memory tier.
+
+    def find(self, memory: Memory) -> MemoryEntry | None:
+        return memory.table.get(self.slot)
+
+    def is_current(self, entry: MemoryEntry) -> bool:
+        """Whether the inputs that an entry watches are as they were."""
+        return True
+
+    def remember(self, memory: Memory, size: int, verified: Strictness) -> None:
+        memory.put(self.slot, MemoryEntry(self.value, self.key, verified), size)
+
+    # The disk tier, on rank 0.
+
+    @property
+    def stored_parts(self) -> Mapping[str, Part]:
+        """The key on disk, which may take file I/O to learn."""
+        raise NotImplementedError
+
+    def present(self, recorded: Inputs) -> Inputs:
+        """The state now of inputs that an earlier result used."""
+        raise NotImplementedError
+
+    def changes(self, recorded: Inputs) -> Iterable[tuple[Input, str]]:
+        """The inputs that are no longer as recorded, with their states now."""
+        return [pair for pair in self.present(recorded).items() if recorded[pair[0]] != pair[1]]
+
+    # Producing and sharing.
+
+    def produce(self, scope: Scope) -> Any:
+        """Make the value to pickle, and set `produced` and `inputs`."""
+        raise NotImplementedError
+
+    def note(self) -> object:
+        """What loading or producing taught this rank, and the others must `learn`."""
+        return None
+
+    def learn(self, note: Any) -> None:
+        """Take in another rank's `note`."""
+
+    def accept(self, result: PickledResult) -> None:
+        """Set `value` from the shared result. If it fails on any rank, the call fails on all."""
+        self.value = result.value
+
+    # Comparing and recording.
+
+    def recorded(self) -> tuple[str, Mapping[str, Part], Any]:
+        """The key, the parts and the code that stand for this call in a journal."""
+        return self.key, self.parts, self.value
+
+    def comparable(self, code: Any) -> Any:
+        """The form in which code is compared between ranks and between runs."""
+        raise NotImplementedError

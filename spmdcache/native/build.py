@@ -1,0 +1,263 @@
+"""A build, as a request to the engine's pipeline.
+
+The memory tier goes by canonical digest, so ranks that pass one program all hit or all miss.
+Parsing is slow, though: ranks first compare their texts, and parse only if these differ.
+"""
+
+from __future__ import annotations
+
+import copy
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from spmdcache import formats
+from spmdcache.engine import disk, pipeline, strict
+from spmdcache.engine.context import context_for
+from spmdcache.engine.memory import Memory, MemoryEntry
+from spmdcache.engine.observers import phase
+from spmdcache.engine.options import Options, is_exempt
+from spmdcache.engine.request import Producer, Request
+from spmdcache.engine.scope import Scope
+from spmdcache.errors import CompileError, KeyMismatchError
+from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
+from spmdcache.languages.canonical import canonicalize
+from spmdcache.mpi.collectives import Collectives
+from spmdcache.mpi.pickling import PickledResult
+from spmdcache.native import library, toolchain
+from spmdcache.native.command import CompileCommand
+from spmdcache.native.inputs import DependencyScanner, is_project
+from spmdcache.native.source import Source, source_of
+from spmdcache.ranks import named
+from spmdcache.settings import Strictness
+
+_MOST_ROWS = 8
+
+# Of the sources that have been loaded. A new text is parsed only if it could be one of them.
+_sketches: set[str] = set()
+
+
+def build(
+    source: str,
+    command: CompileCommand,
+    comm: object = None,
+    *,
+    name: str,
+    canonical: bool = True,
+    watch: bool = True,
+) -> ctypes.CDLL:
+    """Compile `source` on one rank, and load the library from memory on all. Collective.
+
+    `name` stands for these builds in messages and on disk. With `canonical`, all spellings of a
+    program are one library. With `watch`, rank 0 checks the user's own headers and archives at
+    each call, which is then collective even when it hits.
+    """
+    request = Build(name, source_of(source, command, canonical), watch)
+    loaded: ctypes.CDLL = pipeline.resolve(request, context_for(comm, request))
+    return loaded
+
+
+def refuse(name: str, comm: object, error: Exception) -> NoReturn:
+    """Raise `error`, which is about this rank's arguments, on all the ranks that build."""
+    request = Build(name, source_of("", CompileCommand(), False), watch=False)
+    request.error = error
+    pipeline.resolve(request, context_for(comm, request))
+    raise error
+
+
+@functools.cache
+def _compiler(name: str) -> Producer:
+    # Binaries hold temporary paths, so strict mode compares the sources and builds once.
+    return Producer(name, Options(compare=False))
+
+
+class Build(Request):
+    has_spellings = True
+
+    def __init__(self, name: str, source: Source, watch: bool) -> None:
+        self.producer = _compiler(name)
+        self.inputs = {}
+        self._source = source
+        self._watch = watch
+        self._watched: dict[Input, str] = {}  # shared with this request's variants
+        self._options = (source.command, os.environ.get("CC"), source.canonical, watch)
+        self.slot = (self.producer, self._options, (source.text_digest,))  # until it is parsed
+        self.variant = self._cpu = _cpu_part(source.command)
+        self._command: CompileCommand | None = None  # with rank 0's choice of compiler
+        self._reconciled = False
+
+    @property
+    def parts(self) -> Mapping[str, Part]:
+        source = self._source
+        digest = source.canonical_digest if self._reconciled else source.text_digest
+        return self._parts_with(digest)
+
+    def _parts_with(self, digest: str) -> dict[str, Part]:
+        return {
+            "function": self.producer.part,
+            "argument flags": text_part(str(self._source.command)),
+            "argument source": Part(digest, f"source {digest[:8]}"),
+        }
+
+    @property
+    def key(self) -> str:
+        return combine(self.parts)
+
+    def reconcile(self, ranks: Collectives) -> bool:
+        if not self._reconciled:
+            self._reconciled = True
+            return True
+        if self._disagreement(ranks, "function"):
+            return False
+        if commands := self._disagreement(ranks, "argument flags"):
+            raise KeyMismatchError(
+                f"{self.title} was given different commands by different ranks\n{commands}\n"
+                "  pass the same flags, folders and compiler everywhere, or comm=MPI.COMM_SELF",
+                ["argument flags"],
+            )
+        if not (sources := self._disagreement(ranks, "argument source")):
+            return False
+        settings = self.policy.settings
+        if settings.strict and not is_exempt(self.title, settings):
+            self._compare_sources(ranks)
+            if settings.strict == "warn":
+                text = ranks.ask_root(lambda: self._source.text, self)
+                self._source = source_of(text, self._source.command, self._source.canonical)
+                return True
+        raise KeyMismatchError(
+            f"{self.title} was given different sources by different ranks\n{sources}\n"
+            "  to see how they differ, run with SPMD_STRICT=1; "
+            "if they are meant to, pass comm=MPI.COMM_SELF",
+            ["argument source"],
+        )
+
+    def _disagreement(self, ranks: Collectives, name: str) -> str:
+        """A row for each value of a part and its ranks, or nothing if all have the same."""
+        part = self.parts[name]
+        factions = ranks.report(bytes.fromhex(part.digest), self, None)
+        shown = ranks.from_each(factions[:_MOST_ROWS], lambda: part.shown, self)
+        rows = [f"  {named(members)}: {text}" for members, text in zip(factions, shown)]  # noqa: B905
+        more = len(factions) - _MOST_ROWS
+        return "\n".join(rows + [f"  and {more} more"] * (more > 0))
+
+    def _compare_sources(self, ranks: Collectives) -> None:
+        text, settings = self._source.text, self.policy.settings
+        subject = strict.Subject(self.title, "...", self.producer.part.digest, settings)
+        _, mismatch = strict.compare_ranks(
+            ranks, lambda: strict.Output(text, text, canonicalize(text)), subject, self
+        )
+        if mismatch is not None:
+            strict.object_to(mismatch, settings.strict)
+
+    def for_variant(self, digest: str) -> Request:
+        other = copy.copy(self) if digest != self._cpu.digest else self
+        other.variant = self._cpu if other is self else Part(digest, "another rank's")
+        return other
+
+    def find(self, memory: Memory) -> MemoryEntry | None:
+        source = self._source
+        if not (source.is_parsed or source.sketch in _sketches):
+            return None
+        entry = memory.table.get((self.producer, self._options, (source.canonical_digest,)))
+        self._watched = dict(entry.watched or {}) if entry else {}
+        return entry
+
+    def is_current(self, entry: MemoryEntry) -> bool:
+        return not (entry.watched and self.uses_disk and self.changes(entry.watched))
+
+    def remember(self, memory: Memory, size: int, verified: Strictness) -> None:
+        digest = self._source.canonical_digest
+        if not self._source.is_literal:
+            _sketches.add(self._source.sketch)
+        entry = MemoryEntry(self.value, combine(self._parts_with(digest)), verified, self._watched)
+        memory.put((self.producer, self._options, (digest,)), entry, size)
+
+    @property
+    def command(self) -> CompileCommand:
+        self._command = self._command or toolchain.resolve(self._source.command)
+        return self._command
+
+    @functools.cached_property
+    def stored_parts(self) -> Mapping[str, Part]:
+        assert self.variant is not None
+        self._recall_canonical_digest()
+        return {**self._command_parts(self.command), "CPU": self.variant}
+
+    def _command_parts(self, command: CompileCommand) -> dict[str, Part]:
+        source = self._source.canonical_digest + command.suffix
+        return _parts({"source": source, **command.key_texts()})
+
+    def _recall_canonical_digest(self) -> None:
+        """Take the canonical digest from the store if possible, to avoid parsing."""
+        source, settings = self._source, self.policy.settings
+        if not source.is_literal:
+            name = f"{self.title}.spelling"
+            parts = _parts({"source": source.text_digest, "macros": " ".join(sorted(source.keep))})
+            if stored := disk.recall(settings, name, parts):
+                source.learn(stored)
+            elif not settings.frozen:
+                disk.jot(settings, name, parts, source.canonical_digest)
+
+    @functools.cached_property
+    def _scanner(self) -> DependencyScanner:
+        return DependencyScanner(self.command)
+
+    def present(self, recorded: Inputs) -> Inputs:
+        return self._scanner.present(recorded, frozen=self.policy.settings.frozen)
+
+    def produce(self, scope: Scope) -> bytes:
+        text, dump_dir = self._source.text, self.policy.settings.dump_dir
+        with phase("generate"):
+            data, self.inputs, self.storable = toolchain.compile_library(
+                text, self.command, self.title, dump_dir
+            )
+        self.produced = (text,)
+        return data
+
+    def note(self) -> object:
+        # Only the rank that stores needs the toolchain's files, which may be thousands.
+        inputs = {each: state for each, state in (self.inputs or {}).items() if is_project(each)}
+        inputs = inputs if self.uses_disk else dict(self.inputs or {})
+        return self.command, self._source.canonical_digest, inputs, self.storable
+
+    def learn(self, note: Any) -> None:
+        self._command, digest, self.inputs, self.storable = note
+        self._source.learn(digest)
+
+    def accept(self, result: PickledResult) -> None:
+        own = {each: state for each, state in (self.inputs or {}).items() if is_project(each)}
+        if self._watch and (any(own.values()) or not self.storable):
+            self._watched |= own if self.storable else dict.fromkeys(own, "unknown")
+        if self.variant is self._cpu:
+            self.value = _load(self.title, result.value)
+
+    def recorded(self) -> tuple[str, Mapping[str, Part], Any]:
+        watched = {str(each): Part(state, "") for each, state in self._watched.items() if state}
+        parts = self._command_parts(self._source.command) | watched
+        return combine(parts), parts, self._source.text
+
+    def comparable(self, code: Any) -> Any:
+        return canonicalize(code) if self._source.canonical else code
+
+
+@functools.lru_cache(maxsize=256)
+def _cpu_part(command: CompileCommand) -> Part:
+    return text_part(f"{sys.platform} {command.target()}")
+
+
+def _parts(texts: Mapping[str, str]) -> dict[str, Part]:
+    texts = {**texts, "format": str(formats.LIBRARY_KEYS)}
+    return {label: text_part(text) for label, text in texts.items()}
+
+
+def _load(name: str, data: bytes) -> ctypes.CDLL:
+    try:
+        return library.load(data)
+    except OSError as error:
+        message = f"{name} compiled a library that cannot be loaded: {error}"
+        if "symbol" in str(error):
+            message += "\n  define it, or link its library with libraries= and library_dirs="
+        raise CompileError(message) from None
