@@ -87,7 +87,7 @@ def _package(package: str) -> dict[str, Part]:
     return parts
 
 
-# importlib.metadata would do, but costs every warm job a tenth of a second or more.
+# importlib.metadata would cost every warm job much more: see `scripts/bench versions`.
 @functools.cache
 def _records(folder: Path) -> dict[str, Path]:
     try:
@@ -104,7 +104,7 @@ def _find(name: str) -> Path | None:
 
 
 def _owners(package: str, folder: Path) -> Iterator[Path]:
-    """The installer's records of `package`, which may have another name: ffcx is fenics-ffcx."""
+    """The installer's records of `package`, which may have another name: yaml is PyYAML."""
     records = _records(folder)
     if _normal(package) in records:
         yield records[_normal(package)]
