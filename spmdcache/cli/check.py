@@ -84,10 +84,6 @@ def _summary(verdict: Stability, script: Script) -> Iterator[str]:
         yield f"find the line: {rerun.command('blame', script, () if usual else seeds)}"
 
 
-def _reproduce(finding: Finding, script: Script) -> str:
-    return rerun.command("check", script, finding.seeds, raw=finding.what == "raw")
-
-
 def _good_and_failed(verdict: Stability) -> tuple[int, ...]:
     """A seed of each sort, if there are both."""
     good = [run.seed for run in verdict.runs if not run.failure]
@@ -112,8 +108,9 @@ def _as_data(verdict: Stability, script: Script) -> dict[str, object]:
 
 
 def _finding_as_data(finding: Finding, script: Script) -> dict[str, object]:
-    return {
-        **vars(finding),
-        "failure_rate": finding.odd_runs / finding.runs,
-        "reproduce": _reproduce(finding, script),
-    }
+    rate = finding.odd_runs / finding.runs
+    return {**vars(finding), "failure_rate": rate, "reproduce": _reproduce(finding, script)}
+
+
+def _reproduce(finding: Finding, script: Script) -> str:
+    return rerun.command("check", script, finding.seeds, raw=finding.what == "raw")

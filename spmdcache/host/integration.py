@@ -106,10 +106,7 @@ class Integration:
 def _installed_version(package: str) -> str:
     from importlib import metadata
 
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "unknown"
+    return next((each.version for each in metadata.distributions(name=package)), "unknown")
 
 
 class Patches:
@@ -148,11 +145,10 @@ class Patches:
 
 def _rebind(replacements: Mapping[Any, Any], spared: Sequence[object]) -> None:
     by_id = {id(old): new for old, new in replacements.items()}
+    kept = set(map(id, spared))
     for module_name, module in list(sys.modules.items()):
         if module_name.partition(".")[0] == "spmdcache" or not issubclass(type(module), ModuleType):
             continue
         names = object.__getattribute__(module, "__dict__")  # vars() would load a lazy module
-        if not by_id.keys().isdisjoint(map(id, names.values())) and id(names) not in map(
-            id, spared
-        ):
+        if not by_id.keys().isdisjoint(map(id, names.values())) and id(names) not in kept:
             names.update({name: by_id[id(old)] for name, old in names.items() if id(old) in by_id})

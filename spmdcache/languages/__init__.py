@@ -72,6 +72,7 @@ class Language:
 
 
 _languages: dict[str, Language] = {}
+_import = functools.cache(pkgutil.resolve_name)
 
 
 def register_language(language: Language) -> None:
@@ -104,11 +105,6 @@ def languages_with(hook: str, value: object) -> list[Language]:
     """The languages that claim `value` and have this hook, in the order in which to ask them."""
     names = _claims(type(value))  # type: ignore[arg-type]
     return [_languages[name] for name in names if getattr(_languages[name], hook)]
-
-
-@functools.cache
-def _import(name: str) -> Any:
-    return pkgutil.resolve_name(name)
 
 
 def _load(hook: Any) -> Any:
@@ -149,7 +145,7 @@ register_language(
     Language(
         "loopy",
         ["loopy.kernel.LoopKernel", "loopy.translation_unit.TranslationUnit"],
-        canonical=f"{__name__}.loopy.canonical:canonicalize_loopy",
+        canonical=f"{__name__}.loopy.canonical.unit:canonicalize_loopy",
         compare_only=True,  # callers transform a kernel by its own names
         compare=f"{__name__}.loopy.compare:compare_loopy",
         text=f"{__name__}.loopy.compare:loopy_text",

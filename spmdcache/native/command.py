@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import platform
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
+
+from spmdcache.report.environment import cpu_info
 
 INCLUDE_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
 
@@ -81,12 +82,7 @@ def _split(words: Iterable[str], options: tuple[str, ...]) -> Iterator[tuple[str
 @functools.cache
 def this_cpu() -> str:
     """The model and the instruction sets: a hypervisor can hide some of a model's."""
-    try:
-        with open(_CPU_INFO, errors="replace") as file:
-            first = [line.partition(":") for line in itertools.takewhile(str.strip, file)]
-    except OSError:
-        first = []
-    facts = {name.strip(): value.strip() for name, _, value in first}
+    facts = cpu_info(_CPU_INFO)
     known = [facts[name] for name in sorted(_CPU_FIELDS & facts.keys(), reverse=True)]
     # Where the system does not say, only the same host is known to have the same CPU.
     return " ".join((platform.machine(), *(known or [platform.node()])))

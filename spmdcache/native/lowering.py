@@ -20,6 +20,7 @@ from spmdcache.errors import CompileError
 from spmdcache.keys import fingerprint
 from spmdcache.keys.origin import checkouts
 from spmdcache.languages.canonical import canonicalize
+from spmdcache.languages.loopy.canonical.unit import kernels_of
 from spmdcache.native.kernel import Parameter, Role
 
 # One signature for every kernel: ctypes cannot pass a complex number by value.
@@ -37,18 +38,13 @@ def entry_kernel(kernel: Any) -> Any:
     """The one kernel that the caller means."""
     if isinstance(kernel, loopy.LoopKernel):
         return kernel
-    names = sorted(kernel.entrypoints or _kernels(kernel))
+    names = sorted(kernel.entrypoints or kernels_of(kernel))
     if len(names) != 1:
         raise ValueError(
             f"compile_loopy needs one entry point, and this could be any of {', '.join(names)}: "
             "choose with kernel.with_entrypoints(NAME)"
         )
     return kernel[names[0]]
-
-
-def _kernels(unit: Any) -> dict[str, Any]:
-    table = unit.callables_table.items()
-    return {name: each.subkernel for name, each in table if isinstance(each, loopy.CallableKernel)}
 
 
 @cachetools.cached(cachetools.LRUCache(256), key=fingerprint, lock=threading.Lock())
@@ -109,7 +105,7 @@ def _for_c(kernel: Any, name: str) -> Any:
     unit = loopy.make_program(kernel) if isinstance(kernel, loopy.LoopKernel) else kernel
     target = unit.target if isinstance(unit.target, loopy.CTarget) else loopy.CTarget()
     unit = unit.copy(target=target).with_entrypoints(name)
-    for each in _kernels(unit).values():
+    for each in kernels_of(unit).values():
         unit = unit.with_kernel(each.copy(target=target))
     return unit
 

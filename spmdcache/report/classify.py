@@ -24,11 +24,16 @@ def compare(a: object, b: object) -> Difference:
     worst = _IDENTICAL
     for path, found in _differences(a, b):
         if severity(found) > severity(worst):
-            evidence = f"in result{clip(path, 160)}: {found.evidence}" if path else found.evidence
-            worst = dataclasses.replace(found, evidence=evidence)
+            worst = within(clip(path, 160), found)
         if worst.kind is Kind.DIFFERENT:
             break
     return worst
+
+
+def within(path: str, difference: Difference) -> Difference:
+    """`difference`, as found at this path into a result."""
+    evidence = f"in result{path}: {difference.evidence}"
+    return dataclasses.replace(difference, evidence=evidence) if path else difference
 
 
 def severity(difference: Difference) -> int:

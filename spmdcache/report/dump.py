@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import re
 import shlex
@@ -147,14 +149,10 @@ def _new_folder(parent: Path, function: str, key: str) -> Path:
     name = re.sub(r"[^\w.]+", "_", function, flags=re.ASCII)[-80:].lstrip(".") or "function"
     parent = parent.absolute()
     parent.mkdir(parents=True, exist_ok=True)
-    attempt = 1
+    attempts = (f"-{number}" if number > 1 else "" for number in itertools.count(1))
     while True:
-        folder = parent / (f"{name}-{key[:8]}" + (f"-{attempt}" if attempt > 1 else ""))
-        try:
-            folder.mkdir()
-        except FileExistsError:
-            attempt += 1
-        else:
+        with contextlib.suppress(FileExistsError):
+            (folder := parent / f"{name}-{key[:8]}{next(attempts)}").mkdir()
             return folder
 
 

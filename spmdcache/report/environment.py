@@ -25,14 +25,18 @@ def describe() -> dict[str, str]:
     }
 
 
+def cpu_info(path: str = "/proc/cpuinfo") -> dict[str, str]:
+    """What Linux says of the first core; empty on other systems."""
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        lines = (line.partition(":") for line in itertools.takewhile(str.strip, file))
+        return {name.strip(): value.strip() for name, _, value in lines}
+    return {}
+
+
 @functools.cache
 def cpu() -> str:
     """The model, and a checksum of its features, which virtual machines may mask."""
-    fields = {}
-    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as file:
-        for line in itertools.takewhile(str.strip, file):  # the first core's block
-            name, _, value = line.partition(":")
-            fields[name.strip()] = value.strip()
+    fields = cpu_info()
     model = fields.get("model name") or fields.get("cpu") or fields.get("CPU part", "")
     features = sorted((fields.get("flags") or fields.get("Features", "")).split())
     checksum = f"(features {zlib.crc32(' '.join(features).encode()):08x})" if features else ""

@@ -72,9 +72,6 @@ class Store:
                 _log.info("not using %s: %s", folder.path_of(key), error)
             except _FAULTS as error:
                 self._warn(self._name(folder), error)
-        return self._from_layers(key)
-
-    def _from_layers(self, key: str) -> Entry | None:
         for layer in self._layers:
             try:
                 if entry := layer.read(key):

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from spmdcache.errors import SPMDError
 from spmdcache.languages.c.tokens import MAX_NESTING
@@ -47,7 +47,7 @@ class InputError(SPMDError):
 class _Member(NamedTuple):
     name: PurePosixPath
     size: int
-    open: Callable[[], IO[bytes]]
+    open: Callable[[], IO[Any]]
 
 
 def read_file(path: Path) -> str:
@@ -108,7 +108,7 @@ def _in_folder(root: Path) -> Iterator[_Member]:
         for path in (Path(folder, name) for name in files):
             if path.is_file():  # reading a named pipe would wait for ever
                 name = PurePosixPath(path.relative_to(root))
-                yield _Member(name, path.stat().st_size, partial(_open_file, path))
+                yield _Member(name, path.stat().st_size, partial(open, path, "rb"))
 
 
 def _in_archive(file: IO[bytes], path: Path) -> Iterator[_Member]:
@@ -124,18 +124,13 @@ def _in_archive(file: IO[bytes], path: Path) -> Iterator[_Member]:
         with tarfile.open(fileobj=file) as tar:
             for entry in tar:
                 if entry.isfile() or entry.islnk():
-                    yield _Member(
-                        PurePosixPath(entry.name), entry.size, partial(_open_entry, tar, entry)
-                    )
+                    name = PurePosixPath(entry.name)
+                    yield _Member(name, entry.size, partial(_open_entry, tar, entry))
             tar.fileobj.read(1 << 20)  # the compression's checksum comes after the last member
     else:
         raise InputError(
             f"{path} is not a folder, a tar archive or a zip archive; to compare kernels, name two"
         )
-
-
-def _open_file(path: Path) -> IO[bytes]:
-    return path.open("rb")
 
 
 def _open_entry(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> IO[bytes]:

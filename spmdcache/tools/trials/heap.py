@@ -12,7 +12,7 @@ _BLOCKS = 300  # of each size, held back to be freed a few at each import
 _FREED_PER_IMPORT = 1
 
 
-class _Scatterer:
+class Scatterer:
     """Holds the blocks. As a finder that finds nothing, it is told of each import."""
 
     def __init__(self, seed: int) -> None:
@@ -34,7 +34,3 @@ class _Scatterer:
         # Imports use up the holes, and objects in fresh memory would lie in the order made.
         for blocks in self._reserves:
             del blocks[-_FREED_PER_IMPORT:]
-
-
-def scatter(seed: int) -> None:
-    sys.meta_path.insert(0, _Scatterer(seed))

@@ -6,6 +6,8 @@ import pickle
 import sys
 from pathlib import Path
 
+from spmdcache import settings
+from spmdcache.engine import observers
 from spmdcache.host.discovery import install_on_import
 from spmdcache.integrations import SHIPPED
 from spmdcache.tools.script import run_module, run_script
@@ -13,18 +15,22 @@ from spmdcache.tools.trials import heap, identity
 from spmdcache.tools.trials.recorder import Recorder
 from spmdcache.tools.trials.runner import Call
 
+# A script that set these could be served from a warm cache, or go unseen.
+_PINNED = ("cache_dir", "cache_layers", "dump_dir", "frozen", "journal")
+
 
 def main(folder: str, search_path: list[str]) -> None:
     program, trial = pickle.loads(Path(folder, "request").read_bytes())
     recorder = Recorder(Path(folder, "events"))
-    recorder.install()
+    settings.pinned.update(_PINNED)
+    observers.listeners.append(recorder.call)
     install_on_import(SHIPPED)
     identity.seed_hashes()
     if trial.orders is not None:
         from spmdcache.tools.blame.orders import impose
 
         impose(trial.orders, recorder.emit)
-    heap.scatter(trial.seed)
+    sys.meta_path.insert(0, heap.Scatterer(trial.seed))
     sys.path[:] = search_path
     if isinstance(program, Call):
         from spmdcache.tools.trials.shipping import perform

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
 import traceback
@@ -9,14 +10,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from spmdcache import settings
-from spmdcache.engine import observers
 from spmdcache.keys import Part
 from spmdcache.report.journal import CallEvent
 from spmdcache.tools.trials.samples import Sample, sample
-
-# A script that set these could be served from a warm cache, or go unseen.
-_PINNED = ("cache_dir", "cache_layers", "dump_dir", "frozen", "journal")
 
 
 class Step(NamedTuple):
@@ -52,10 +48,6 @@ class Recorder:
         self._keys: set[str] = set()
         self._latest: list[object] = []
 
-    def install(self) -> None:
-        settings.pinned.update(_PINNED)
-        observers.listeners.append(self.call)
-
     def emit(self, event: object) -> None:
         # One write for each event: threads and forked workers share the file.
         os.write(self._file, pickle.dumps(event))
@@ -86,10 +78,7 @@ class Recorder:
 
 def read_events(path: Path) -> Iterator[Any]:
     """Every whole event that a trial emitted before it ended."""
-    if path.exists():
-        with path.open("rb") as file:
-            while True:
-                try:
-                    yield pickle.load(file)
-                except (EOFError, pickle.UnpicklingError):
-                    return
+    ended = contextlib.suppress(FileNotFoundError, EOFError, pickle.UnpicklingError)
+    with ended, path.open("rb") as file:
+        while True:
+            yield pickle.load(file)

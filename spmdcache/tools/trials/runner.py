@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -129,7 +129,7 @@ class Runner:
 
     def _collect(self, process: _Process, failure: str) -> Run:
         run = Run(process.seed, failure, process.tail() if failure else "")
-        for event in process.events():
+        for event in read_events(process.folder / "events"):
             if isinstance(event, Step):
                 run.steps.append(self._share(event))
             elif isinstance(event, Result):
@@ -153,14 +153,14 @@ class _Process:
         self.seed = trial.seed
         self._timeout = timeout
         self._started = time.monotonic()
-        self._folder = Path(tempfile.mkdtemp(prefix="spmdcache-"))
-        (self._folder / "request").write_bytes(pickle.dumps((program, trial)))
+        self.folder = Path(tempfile.mkdtemp(prefix="spmdcache-"))
+        (self.folder / "request").write_bytes(pickle.dumps((program, trial)))
         root = Path(spmdcache.__file__).parents[1]
         command = [sys.executable, "-I", "-S", _SPAWN, self.seed, "-c", _START, root]
-        with (self._folder / "output").open("wb") as output:
+        with (self.folder / "output").open("wb") as output:
             self._popen = subprocess.Popen(
-                [*map(str, command), self._folder],
-                env=_environment(self._folder, self.seed),
+                [*map(str, command), self.folder],
+                env=_environment(self.folder, self.seed),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -177,11 +177,8 @@ class _Process:
             return f"killed by signal {-status} ({signal.strsignal(-status)})"
         return f"exit status {status}" if status else ""
 
-    def events(self) -> Iterator[Any]:
-        return read_events(self._folder / "events")
-
     def tail(self) -> str:
-        with (self._folder / "output").open("rb") as file:
+        with (self.folder / "output").open("rb") as file:
             start = file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
             text = file.read(_TAIL_BYTES).decode(errors="replace")
         return (text.split("\n", 1)[-1] if start else text).rstrip()
@@ -190,7 +187,7 @@ class _Process:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._popen.pid, signal.SIGKILL)  # with whatever it started
         self._popen.wait()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def _environment(folder: Path, seed: int) -> dict[str, str]:

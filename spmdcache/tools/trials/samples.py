@@ -12,7 +12,7 @@ from typing import NamedTuple
 from spmdcache.keys import content_digest, fingerprint
 from spmdcache.languages.canonical import is_loopy
 from spmdcache.languages.difference import Difference, Kind
-from spmdcache.report.classify import compare, severity
+from spmdcache.report.classify import compare, severity, within
 from spmdcache.report.render import as_text
 from spmdcache.report.structure import brief, descend, is_array, members
 from spmdcache.wording import excerpts
@@ -33,7 +33,7 @@ class _TooLarge(Exception):
 def sample(value: object) -> Sample:
     text = as_text(value)[0]
     try:
-        pieces = pickle.dumps(_pieces(value))
+        pieces = pickle.dumps([(at, x if _travels(x) else brief(x)) for at, x in _leaves(value)])
     except Exception:  # the text still tells the kind, if less exactly
         pieces = pickle.dumps([("", text)])
     return Sample(content_digest(value), text, pieces)
@@ -59,7 +59,7 @@ def classify(a: Sample, b: Sample) -> Difference:
     found = []
     if [path for path, _ in left] == [path for path, _ in right]:
         pairs = zip(left, right, strict=True)
-        found = [_within(path, compare(x, y)) for (path, x), (_, y) in pairs]
+        found = [within(path, compare(x, y)) for (path, x), (_, y) in pairs]
     worst = max(found, key=severity, default=None)
     if worst is None or worst.kind is Kind.IDENTICAL:
         worst = compare(a.text, b.text)
@@ -74,16 +74,6 @@ def quoting(difference: Difference) -> str:
         return difference.evidence
     a, b = excerpts(difference.lines[0].strip(), difference.lines[1].strip(), width=60)
     return f"{difference.evidence}: `{a}` against `{b}`"
-
-
-def _within(path: str, difference: Difference) -> Difference:
-    if not path:
-        return difference
-    return dataclasses.replace(difference, evidence=f"in result{path}: {difference.evidence}")
-
-
-def _pieces(root: object) -> list[tuple[str, object]]:
-    return [(path, leaf if _travels(leaf) else brief(leaf)) for path, leaf in _leaves(root)]
 
 
 def _travels(leaf: object) -> bool:

@@ -8,29 +8,12 @@ from typing import Any, NamedTuple
 
 import loopy as lp
 
-from spmdcache.languages.loopy.canonical import instructions
+from spmdcache.languages.loopy.canonical import instructions, names, terms
 from spmdcache.languages.loopy.canonical.domains import enter_domains, nesting_order
-from spmdcache.languages.loopy.canonical.names import (
-    WORD,
-    constrained,
-    fresh_names,
-    internal_names,
-    is_mangled,
-    words_in_c,
-)
 from spmdcache.languages.loopy.canonical.operands import Operands
 from spmdcache.languages.loopy.canonical.order import order_of
-from spmdcache.languages.loopy.canonical.rules import arguments_leak
 from spmdcache.languages.loopy.canonical.style import NotUnderstood, Style
-from spmdcache.languages.loopy.canonical.terms import (
-    Reader,
-    Symbol,
-    Term,
-    arrange,
-    enter,
-    group,
-    rebuild,
-)
+from spmdcache.languages.loopy.canonical.terms import Reader, Symbol, Term, group
 from spmdcache.languages.loopy.key.effects import Functions
 from spmdcache.languages.loopy.key.encoding import Encoder
 from spmdcache.languages.loopy.key.refinement import Graph
@@ -55,8 +38,8 @@ class KernelRewrite:
         self._context = context
         self._style = style
         self._order = order_of(kernel, context.functions, style)
-        fixed = context.fixed | words_in_c(kernel, macros_only=True)
-        self._letters = internal_names(kernel, self._order, fixed)
+        fixed = context.fixed | names.words_in_c(kernel, macros_only=True)
+        self._letters = names.internal_names(kernel, self._order, fixed)
         self._read()
         self._choose_orders()
         self._symbols = self._name_symbols()
@@ -70,7 +53,7 @@ class KernelRewrite:
 
     def _read(self) -> None:
         kernel = self._kernel
-        if arguments_leak(kernel):
+        if names.arguments_leak(kernel):
             raise NotUnderstood("the name of a rule's argument decides how it is expanded")
         reader = Reader(self._letters, kernel.substitutions, self._context.callees, self._style)
         self._bodies = [instructions.read(insn, reader) for insn in self._instructions]
@@ -91,7 +74,7 @@ class KernelRewrite:
         nodes = {name: graph.node(self._label(name, encoder)) for name in self._letters}
 
         def holding(label: str, term: Term) -> int:
-            enter(term, graph, nodes, encoder)
+            terms.enter(term, graph, nodes, encoder)
             node = graph.node(f"{label} {term.shape}")
             if term.node is not None:
                 graph.edge(node, "holds", term.node)
@@ -112,7 +95,7 @@ class KernelRewrite:
 
         positions = graph.positions(steps)
         for term in (*self._bodies, *self._rules.values(), self._priorities):
-            arrange(term, positions)
+            terms.arrange(term, positions)
         self._sequence = sorted(
             range(len(steps)), key=lambda n: (order.stages[n], positions[steps[n]])
         )
@@ -152,31 +135,28 @@ class KernelRewrite:
         """Number each kind of name by first use."""
         kernel = self._kernel
         roots = (*(self._bodies[n] for n in self._sequence), *self._rules.values())
-        terms = [term for root in roots for term in root.walk() if term.parts is None]
+        leaves = [term for root in roots for term in root.walk() if term.parts is None]
         own = (term for n in self._sequence for term in self._bodies[n].walk())
         used = [term.symbol for term in own if isinstance(term.symbol, str)]
-        ordered = list(
-            constrained(list(dict.fromkeys(used + self._ordered_names)), self._order.name_order)
-        )
+        by_use = list(dict.fromkeys(used + self._ordered_names))
 
-        taken = {t.expr.name for t in terms if t.symbol is None and hasattr(t.expr, "name")}
-        taken |= kernel.all_variable_names().union(*kernel.loop_priority) - self._letters.keys()
-        taken |= set(kernel.get_temporary_to_base_storage_map().values()) - self._letters.keys()
-        taken |= (
-            (kernel.all_params() - self._letters.keys()) | words_in_c(kernel) | self._context.taken
-        )
+        declared = kernel.all_variable_names().union(*kernel.loop_priority, kernel.all_params())
+        declared |= set(kernel.get_temporary_to_base_storage_map().values())
+        taken = {t.expr.name for t in leaves if t.symbol is None and hasattr(t.expr, "name")}
+        taken |= (declared - self._letters.keys()) | names.words_in_c(kernel) | self._context.taken
 
         def is_taken(name: str) -> bool:
-            return name in taken or is_mangled(kernel, name)
+            return name in taken or names.is_mangled(kernel, name)
 
         arity = max((len(rule.arguments) for rule in kernel.substitutions.values()), default=0)
         kinds: dict[str, list[Symbol]] = {"x": list(range(arity))}
-        for name in ordered:
+        for name in names.constrained(by_use, self._order.name_order):
             kinds.setdefault(self._letters[name], []).append(name)
-        names: dict[Symbol, str] = {}
+        given: dict[Symbol, str] = {}
         for letter, symbols in kinds.items():
-            names.update(zip(symbols, fresh_names(letter, len(symbols), is_taken), strict=True))
-        return names
+            fresh = names.fresh_names(letter, len(symbols), is_taken)
+            given.update(zip(symbols, fresh, strict=True))
+        return given
 
     def _name_instructions(self) -> dict[str, str]:
         if self._order.goes_by_name:
@@ -185,7 +165,7 @@ class KernelRewrite:
         free = [name for name in ids if name not in self._style.keep]
         dangling = {name for insn in self._instructions for name, _ in insn.no_sync_with} - set(ids)
         taken = self._style.keep | dangling
-        return dict(zip(free, fresh_names("s", len(free), taken.__contains__), strict=True))
+        return dict(zip(free, names.fresh_names("s", len(free), taken.__contains__), strict=True))
 
     def result(self) -> Any:
         kernel, new = self._kernel, self._new
@@ -232,7 +212,7 @@ class KernelRewrite:
             depends_on=frozenset(map(self._new_id, earlier)),
             depends_on_is_final=insn.depends_on_is_final or self._order.is_complete,
             no_sync_with=frozenset((self._new_id(name), at) for name, at in insn.no_sync_with),
-            **instructions.fields(insn, rebuild(self._bodies[n], self._symbols)),
+            **instructions.fields(insn, terms.rebuild(self._bodies[n], self._symbols)),
         )
 
     def _temporary(self, temporary: Any) -> Any:
@@ -244,7 +224,7 @@ class KernelRewrite:
 
     def _rule(self, rule: Any) -> Any:
         formals = tuple(self._symbols[n] for n in range(len(rule.arguments)))
-        body = rebuild(self._rules[rule.name], self._symbols)
+        body = terms.rebuild(self._rules[rule.name], self._symbols)
         return lp.SubstitutionRule(self._new(rule.name), formals, body)
 
     def _item(self, item: Any) -> Any:
@@ -266,7 +246,7 @@ class KernelRewrite:
         return head + parenthesis + self._in_words(rest)
 
     def _in_words(self, text: str) -> str:
-        return WORD.sub(lambda word: self.ids.get(word[0]) or self._new(word[0]), text)
+        return names.WORD.sub(lambda word: self.ids.get(word[0]) or self._new(word[0]), text)
 
 
 def _by_name(items: Any) -> dict[str, Any]:

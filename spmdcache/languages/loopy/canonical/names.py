@@ -10,10 +10,11 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 import loopy as lp
+from loopy.symbolic import SubstitutionRuleExpander
 
 from spmdcache.languages.loopy.canonical.nests import Pair
 from spmdcache.languages.loopy.canonical.order import Order
-from spmdcache.languages.loopy.key.effects import layout_variables
+from spmdcache.languages.loopy.key.effects import layout_variables, variables_in
 
 WORD = re.compile(r"[^\W\d]\w*")
 _MACRO = re.compile(r"^[ \t]*#[ \t]*define\b(?:.*\\\r?\n)*.*", re.MULTILINE)
@@ -52,6 +53,20 @@ def internal_names(kernel: Any, order: Order, outside: Iterable[str]) -> dict[st
     while tied := [pair for pair in order.name_order if len(fixed.intersection(pair)) == 1]:
         fixed.update(*tied)
     return {name: letter for name, letter in found.items() if name not in fixed}
+
+
+def arguments_leak(kernel: Any) -> bool:
+    """Whether a rule's argument takes the place of a name outside that rule's own body.
+
+    loopy puts a rule's arguments in after it has expanded the rules within it. With
+    `f(i) := g(i)`, it turns `f(i + 1)` into `g(i + 2)`, and with `f(k) := g(k)` it does not.
+    """
+    rules = kernel.substitutions
+    if all(variables_in(rule.expression).isdisjoint(rules) for rule in rules.values()):
+        return False
+    as_written = SubstitutionRuleExpander(rules)
+    meant = [insn.with_transformed_expressions(as_written) for insn in kernel.instructions]
+    return meant != list(lp.expand_subst(kernel).instructions)
 
 
 def is_mangled(kernel: Any, name: str) -> bool:

@@ -25,6 +25,11 @@ class Rewritten(NamedTuple):
     callees: dict[str, str]  # the new names of private ones
 
 
+def canonicalize_loopy(obj: Any, **options: Any) -> Any:
+    """The canonical form of a kernel or unit. A kernel that is not understood stays as it is."""
+    return rewrite(obj, Style(**options)).result
+
+
 def rewrite(obj: Any, style: Style) -> Rewritten:
     if isinstance(obj, lp.LoopKernel):
         context = UnitContext(Functions(obj.target, {}), {}, style.keep, style.keep | {obj.name})

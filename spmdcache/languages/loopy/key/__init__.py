@@ -1,14 +1,5 @@
 """Keys for loopy kernels, translation units, pymbolic expressions and isl objects.
 
-    encoding   any of these objects as text that no hash seed or pickle changes
-    text       the pieces of such a text
-    kernels    what is left out of a kernel's text: orders and ids that cannot matter
-    sets       isl sets with their dimensions and constraints in one order
-    effects    what each instruction reads and writes
-    cells      the array cells that these accesses touch
-    hazards    which instructions must keep their order
-    refinement an order on a graph's nodes that follows from its structure
-
 The canonical form is built on the same modules.
 """
 

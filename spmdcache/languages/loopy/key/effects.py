@@ -16,6 +16,7 @@ from loopy.symbolic import LinearSubscript, Reduction, ResolvedFunction, SubArra
 from spmdcache.languages.loopy.key.sets import PARAM
 
 OUTSIDE = "<outside>"  # stands for the state that a function we cannot see into may change
+Loops = frozenset[str]
 
 
 class Access(NamedTuple):
@@ -23,7 +24,7 @@ class Access(NamedTuple):
 
     storage: str
     cell: tuple[Any, ...] | None
-    loops: frozenset[str]
+    loops: Loops
     writes: bool
     accumulates: bool = False  # it is one side of `x = x + ...`
 
@@ -33,9 +34,7 @@ class Effects:
     """One instruction's accesses, and for each reduction the loops around it and its own."""
 
     accesses: list[Access] = dataclasses.field(default_factory=list)
-    reductions: list[tuple[frozenset[str], frozenset[str]]] = dataclasses.field(
-        default_factory=list
-    )
+    reductions: list[tuple[Loops, Loops]] = dataclasses.field(default_factory=list)
     is_fence: bool = False  # C code or a barrier: nothing may move past it
 
 
@@ -169,9 +168,7 @@ class _Scanner:
         is_constant = is_input or getattr(variable, "read_only", False)
         return access._replace(cell=None, writes=access.writes or not is_constant)
 
-    def _walk(
-        self, effects: Effects, root: Any, loops: frozenset[str], writes: bool = False
-    ) -> None:
+    def _walk(self, effects: Effects, root: Any, loops: Loops, writes: bool = False) -> None:
         stack = [root]
         while stack:
             node = stack.pop()
@@ -196,9 +193,7 @@ class _Scanner:
                     effects.accesses.append(Access(OUTSIDE, None, loops, writes=True))
                 stack.extend(children(node))
 
-    def _touch(
-        self, effects: Effects, name: str, index: Any, loops: frozenset[str], writes: bool
-    ) -> None:
+    def _touch(self, effects: Effects, name: str, index: Any, loops: Loops, writes: bool) -> None:
         if name not in self._variables:
             return
         storage = self._shared.get(name, name)
@@ -210,7 +205,7 @@ class _Scanner:
         effects.accesses.append(Access(storage, index, loops, writes))
         effects.accesses += [Access(size, None, loops, False) for size in self._layouts[name]]
 
-    def _read_bounds(self, effects: Effects, loops: frozenset[str]) -> None:
+    def _read_bounds(self, effects: Effects, loops: Loops) -> None:
         if self._computed_bounds and loops:
             params = self._kernel.get_inames_domain(loops).get_var_names(PARAM)
             for name in self._computed_bounds.intersection(params):

@@ -46,7 +46,7 @@ class Encoder:
             known = self._written[id(obj)] = (obj, shortened(_writer(cls)(self, obj)))
         return known[1]
 
-    def record(self, obj: Any, replaced: Mapping[str, str]) -> str:
+    def record(self, obj: Any, replaced: Mapping[str, str] = types.MappingProxyType({})) -> str:
         """`obj`'s class and state, with the given texts in place of some attributes."""
         texts = (
             f"{name}={replaced[name] if name in replaced else self.text(value)}"
@@ -133,7 +133,7 @@ def _writer(cls: type) -> Callable[[Encoder, Any], str]:
     if _KERNEL in ancestry or _UNIT in ancestry:
         return _kernels
     is_node = _EXPRESSION in ancestry and dataclasses.is_dataclass(cls)
-    return _expression if is_node and _is_own(cls) else _record
+    return _expression if is_node and _is_own(cls) else Encoder.record
 
 
 def _sequence(encoder: Encoder, items: Sequence[Any]) -> str:
@@ -158,16 +158,12 @@ def _member(encoder: Encoder, member: enum.Enum) -> str:
 
 
 def _expression(encoder: Encoder, node: Any) -> str:
-    """What `_record` does, at half the cost: most of a kernel is expression nodes."""
+    """What `record` does, at half the cost: most of a kernel is expression nodes."""
     cls: type = type(node)
     text = cls.__name__ + "("
     for name in _layout(cls)[0]:
         text += encoder.text(getattr(node, name)) + ","
     return text + ")"
-
-
-def _record(encoder: Encoder, obj: Any) -> str:
-    return encoder.record(obj, {})
 
 
 def _isl(_: Encoder, obj: Any) -> str:

@@ -78,13 +78,5 @@ def _instructions(encoder: Writer, instructions: list[Any]) -> str:
         for label, other in own_links:
             graph.edge(n, label, other)
     positions = graph.positions()
-    return unordered(
-        repr(
-            (
-                positions[n],
-                contents[n],
-                sorted((label, positions[other]) for label, other in links[n]),
-            )
-        )
-        for n in range(len(instructions))
-    )
+    placed = (sorted((label, positions[other]) for label, other in own) for own in links)
+    return unordered(map(repr, zip(positions, contents, placed, strict=True)))
