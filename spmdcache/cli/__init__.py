@@ -18,7 +18,7 @@ _COMMANDS = {
     "diff": "say how two kernels, or the kernels in a dump, differ",
     "check": "run a script under many hash seeds and compare what it generates",
     "blame": "find the set iteration that changes a script's generated code",
-    "compare": "find the first step at which the journals of two runs part",
+    "compare": "find the first step where the journals of two runs differ",
     "doctor": "under mpiexec: show what differs between ranks, and known bad set-ups",
     "run": "run a Firedrake or DOLFINx script with the integration installed",
     "cache": "look after the disk cache",

@@ -55,7 +55,7 @@ def _in_words(verdict: Verdict, seeds: int, runs: int) -> Iterator[str]:
     else:
         yield f"none found in Python source: no set iteration changes the generated code {tried}"
     if verdict.unexplained:
-        yield f"with every set sorted, this still differs: {_in_a_phrase(verdict.unexplained)}"
+        yield f"with every set sorted, this still differs: {_describe(verdict.unexplained)}"
         yield (
             "look for hash(), id(), a default repr, the time, random numbers, a folder's listing,"
             " or an unordered container in compiled code"
@@ -68,23 +68,23 @@ def _in_words(verdict: Verdict, seeds: int, runs: int) -> Iterator[str]:
 
 
 def _cause_in_words(cause: Cause) -> Iterator[str]:
-    yield _place(cause.line)
+    yield _location(cause.line)
     yield from _statement(cause.line)
     if cause.origin:
-        yield f"  the set is passed in from {_place(cause.origin)}"
+        yield f"  the set is passed in from {_location(cause.origin)}"
         yield from _statement(cause.origin)
     if cause.change:
-        yield f"  changes {_in_a_phrase(cause.change)}"
+        yield f"  changes {_describe(cause.change)}"
     if cause.failure:
         yield f"  in another order the script fails: {cause.failure}"
     yield "  call stack (most recent call last):"
     for line, repeats in itertools.groupby(cause.stack):
         count = len(list(repeats))
-        yield f"    {_place(line)}" + (f" ({count} times)" if count > 1 else "")
+        yield f"    {_location(line)}" + (f" ({count} times)" if count > 1 else "")
     yield ""
 
 
-def _place(line: Line) -> str:
+def _location(line: Line) -> str:
     return f"{line.file}:{line.number} in {line.function}"
 
 
@@ -104,7 +104,7 @@ def _statement(line: Line) -> Iterator[str]:
 
 
 def _effect(change: Change) -> dict[str, str | None]:
-    """In the words of `check`'s findings."""
+    """Describe a change with the fields of a `check` finding."""
     before, after = change
     if before is None or after is None:
         return {"call": None, "what": "calls", "kind": "call-order", "evidence": ""}
@@ -117,7 +117,7 @@ def _effect(change: Change) -> dict[str, str | None]:
     return {"call": call, "what": what, "kind": difference.kind, "evidence": difference.evidence}
 
 
-def _in_a_phrase(change: Change) -> str:
+def _describe(change: Change) -> str:
     effect = _effect(change)
     return {
         "calls": "the order or number of cached calls",

@@ -23,6 +23,7 @@ from spmdcache.store.entry import Unusable
 from spmdcache.store.files import File, Untrusted
 from spmdcache.store.folder import Folder, default_path
 from spmdcache.store.index import is_argument
+from spmdcache.wording import clip
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -74,9 +75,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     report: _Report = arguments.work(arguments)
-    lines = [json.dumps(report.data, indent=2)] if arguments.json else map(_printable, report.lines)
+    lines = (clip(line, len(line)) for line in report.lines)  # names must not steer the terminal
     try:
-        print("\n".join(lines), flush=True)
+        print(json.dumps(report.data, indent=2) if arguments.json else "\n".join(lines), flush=True)
     except BrokenPipeError:  # as in `cache list | head`; the flush at exit would fail again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return report.status
@@ -85,7 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _stats(arguments: argparse.Namespace) -> _Report:
     """count the entries and their bytes, by function"""
     place = _place(arguments.path)
-    items = list(upkeep.survey(place, _progress))
+    items = list(upkeep.scan(place, _progress))
     by_function = collections.defaultdict(list)
     for file, entry, _ in items:
         if entry:
@@ -111,7 +112,7 @@ def _stats(arguments: argparse.Namespace) -> _Report:
 def _list(arguments: argparse.Namespace) -> _Report:
     """show each entry, most recently used first"""
     place = _place(arguments.path)
-    items = [item for item in upkeep.survey(place, _progress) if item.matches(arguments.function)]
+    items = [item for item in upkeep.scan(place, _progress) if item.matches(arguments.function)]
     rows, lines = [], []
     for file, entry, fault in sorted(items, key=lambda item: item.file, reverse=True):
         used = datetime.datetime.fromtimestamp(file.used, datetime.UTC).astimezone()
@@ -142,7 +143,7 @@ def _verify(arguments: argparse.Namespace) -> _Report:
         data["path"] = place.path
         if arguments.repair and isinstance(place, Bundle):
             raise SPMDError(f"{place.path} is a bundle, which cannot be repaired: export it again")
-        for item in upkeep.survey(place, _progress, whole=True):
+        for item in upkeep.scan(place, _progress, whole=True):
             if item.damaged:
                 damaged.append(item)
             else:
@@ -178,7 +179,7 @@ def _clear(arguments: argparse.Namespace) -> _Report:
     """remove every entry, and no file that is not spmdcache's"""
     folder = _folder()
     if arguments.function:
-        items = upkeep.survey(folder, _progress)
+        items = upkeep.scan(folder, _progress)
         files = [item.file for item in items if item.matches(arguments.function)]
         leftovers = 0
     else:
@@ -248,11 +249,6 @@ def _amount(files: Sequence[File]) -> str:
 def _size(size: int) -> str:
     power = min(max(size.bit_length() - 1, 0) // 10, 4)
     return f"{size / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{size} B"
-
-
-def _printable(line: str) -> str:
-    """Stored names must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
 def _progress(files: Sequence[File]) -> Iterator[File]:

@@ -85,7 +85,7 @@ def _summary(verdict: Stability, script: Script) -> Iterator[str]:
 
 
 def _good_and_failed(verdict: Stability) -> tuple[int, ...]:
-    """A seed of each sort, if there are both."""
+    """A seed that passed and one that failed, if there are both."""
     good = [run.seed for run in verdict.runs if not run.failure]
     return (good[0], verdict.failed[0].seed) if good and verdict.failed else ()
 

@@ -1,4 +1,4 @@
-"""`spmdcache compare`: the first step at which two runs of one job part. Needs no MPI."""
+"""`spmdcache compare`: the first step where two runs of one job differ. Needs no MPI."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             f"--{name}", type=float, default=0.0, help=f"{meaning} tolerance for values (default 0)"
         )
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
-    parser.epilog = "Exit 0: the runs agree; 1: they part; 2: bad usage or input."
+    parser.epilog = "Exit 0: the runs agree; 1: they differ; 2: bad usage or input."
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -43,15 +43,15 @@ def run(arguments: argparse.Namespace) -> int:
     if not comparison.steps:
         raise SPMDError("neither journal has a step, so there is nothing to compare")
     show(as_json(_as_data(comparison)) if arguments.json else "\n".join(_in_words(comparison)))
-    return int(bool(comparison.partings))
+    return int(bool(comparison.divergences))
 
 
 def _in_words(comparison: Comparison) -> Iterator[str]:
-    if not comparison.partings:
+    if not comparison.divergences:
         ranks = "every rank" if comparison.whole else named(comparison.ranks)
         yield f"the runs agree on {ranks}, over {counted(comparison.steps, 'step')}"
     else:
-        first, *others = comparison.partings
+        first, *others = comparison.divergences
         yield f"the runs part at step {first.step}, on rank {first.rank}"
         yield f"  {first.subject} at {first.site}"
         yield f"  {_HEADINGS[first.what]}: {first.evidence}"
@@ -64,12 +64,12 @@ def _in_words(comparison: Comparison) -> Iterator[str]:
 
 
 def _as_data(comparison: Comparison) -> dict[str, object]:
-    partings = [each._asdict() for each in comparison.partings]
+    divergences = [each._asdict() for each in comparison.divergences]
     return {
         "format": formats.COMPARE_REPORT,
-        "agree": not partings,
+        "agree": not divergences,
         "steps": comparison.steps,
-        "first": partings[0] if partings else None,
-        "ranks": partings,
+        "first": divergences[0] if divergences else None,
+        "ranks": divergences,
         "notes": comparison.notes,
     }

@@ -80,6 +80,6 @@ def _in_words(cases: Sequence[Case], page: Path | None) -> str:
 
 def _diff(case: Case) -> str:
     a, b = case.report.variants[0], case.report.worst
-    if canonical := case.without_noise(b):
+    if canonical := case.canonical_pair(b):
         return unified(*canonical, (f"{a.file} (canonical)", f"{b.file} (canonical)"))
     return unified(*case.pair(b), (a.file, b.file))

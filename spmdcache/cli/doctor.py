@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     chosen, faults = _settings()
     faults += libraries.library_faults(found)
     own = {"facts": facts.local_facts(found, _LOCAL_TIMEOUT), "faults": faults}
-    job = _meet(own, arguments.timeout)
+    job = _gather(own, arguments.timeout)
     error = job.get("error", "")
     if error or job["size"] == 1 < launch.size:
         if launch.rank != 0:
@@ -83,7 +83,7 @@ def _settings() -> tuple[settings.Settings | None, list[Fault]]:
 
 
 def _misspelt_variables() -> Iterator[Fault]:
-    """One that resembles none of ours may be another program's."""
+    """Report variables that resemble one of ours. Any other may be another program's."""
     ours = [name.upper() for name in settings.Settings._fields]
     for variable in sorted(os.environ):
         name = variable.upper().removeprefix("SPMDCACHE_").removeprefix("SPMD_")
@@ -94,14 +94,14 @@ def _misspelt_variables() -> Iterator[Fault]:
             yield Fault("bad-setting", problem, f"if you meant SPMD_{meant}, set that")
 
 
-def _meet(own: dict[str, Any], timeout: float) -> dict[str, Any]:
+def _gather(own: dict[str, Any], timeout: float) -> dict[str, Any]:
     # A bad setting is a finding, and must not keep the ranks from meeting.
     environment = {name: text for name, text in os.environ.items() if not name.startswith("SPMD_")}
     return ask_python(["-m", __name__], timeout, question=own, environment=environment)
 
 
 def _exchange() -> None:
-    """In the child: pool what each rank's parent found."""
+    """In the child process: gather on rank 0 what each rank's parent found."""
     from spmdcache.engine.steps import distinct
     from spmdcache.mpi import world
 

@@ -1,4 +1,4 @@
-"""Progress on a terminal, and nothing in a file or a pipe."""
+"""Shows progress if stderr is a terminal."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ _FAULTS = (OSError, SPMDError)
 
 
 def open_store(settings: Settings) -> Store:
-    """The process's one store for these settings, so that each fault is told once."""
+    """The process's one store for these settings, so that each fault is reported once."""
     return _shared(settings.cache_dir, settings.cache_layers, settings.cache_size)
 
 
@@ -44,6 +44,8 @@ def open_layer(path: str | os.PathLike[str]) -> Folder | Bundle:
 
 
 class Store:
+    """Loads and saves entries for a job. It turns every fault into a miss and a warning."""
+
     def __init__(self, path: Path | None, layers: tuple[Path, ...], cap: int) -> None:
         self._cap = cap
         self._faults: dict[str, str] = {}  # the first of each place
@@ -62,7 +64,7 @@ class Store:
         self._places = [self._folder, *self._layers] if self._folder else self._layers
 
     def load(self, key: str) -> Entry | None:
-        """The first sound entry for `key`: the folder's, else a layer's."""
+        """The first valid entry for `key`: the folder's, else a layer's."""
         if folder := self._folder:
             try:
                 if entry := folder.read(key, touch=True):

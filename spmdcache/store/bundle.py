@@ -32,7 +32,7 @@ _TRAILER = struct.Struct("<QI8s")  # number of entries, checksum of the table, m
 
 
 def write_bundle(path: str, entries: Iterable[Entry]) -> None:
-    """`entries` come in the order of their keys, and only one is in memory at a time."""
+    """Write `entries`, which must be sorted by key, holding only one in memory at a time."""
 
     def chunks() -> Iterator[bytes | bytearray | memoryview]:
         yield stamp(_MAGIC, formats.BUNDLE)
@@ -49,7 +49,7 @@ def write_bundle(path: str, entries: Iterable[Entry]) -> None:
 
 
 class Bundle:
-    """Raises `Unusable` unless the file's table is whole. Entries are checked as they are read."""
+    """An open bundle. Its table is checked at once, and each entry when it is read."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)

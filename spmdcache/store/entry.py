@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import os
 import struct
-from collections.abc import Iterator, Mapping
+from collections import UserDict
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 from zlib import crc32
 
@@ -40,32 +41,23 @@ class Entry(NamedTuple):
     payload: bytes | bytearray | memoryview
 
 
-class _StoredParts(Mapping[str, "Part"]):
-    """Parsed at first use, since a hit never looks at them."""
+class _StoredParts(UserDict[str, "Part"]):
+    """The parts of a stored key. They are parsed at first use, since a hit never looks at them."""
 
     def __init__(self, encoded: bytes) -> None:
         self._encoded = encoded
 
     @functools.cached_property
-    def _parts(self) -> dict[str, Part]:
+    def data(self) -> dict[str, Part]:  # type: ignore[override]
         from spmdcache.keys import Part
 
         fields = iter(_text(self._encoded).split("\0"))
         triples = zip(fields, fields, fields, strict=False)
         return {name: Part(digest, shown) for name, digest, shown in triples}
 
-    def __getitem__(self, name: str) -> Part:
-        return self._parts[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._parts)
-
-    def __len__(self) -> int:
-        return len(self._parts)
-
 
 def utf8(text: str) -> bytes:
-    """Also for the lone surrogates that stand for a path's undecodable bytes."""
+    """Encode `text`, even the lone surrogates that stand for a path's undecodable bytes."""
     return text.encode("utf-8", "surrogatepass")
 
 
@@ -81,7 +73,7 @@ def stamp(magic: bytes, version: int) -> bytes:
 
 
 def check_stamp(data: bytes, magic: bytes, version: int, what: str) -> None:
-    """Raise unless `data` starts as `what` does in this `version` of its format."""
+    """Raise unless `data` starts with `magic` and `version`. `what` names the kind of file."""
     if len(data) >= STAMP.size:
         found_magic, found, complement = STAMP.unpack_from(data)
         if found_magic == magic and found ^ complement == 0xFFFF:
@@ -93,7 +85,7 @@ def check_stamp(data: bytes, magic: bytes, version: int, what: str) -> None:
 
 
 def encode_head(entry: Entry) -> bytes:
-    """All that precedes the payload, which is written as it is and never copied."""
+    """Encode all that precedes the payload, which is written separately to avoid a copy."""
     texts = [entry.function]
     for name, part in entry.parts.items():
         texts += name, *part
@@ -131,7 +123,7 @@ def read_entry(file: int, offset: int, size: int, key: str, *, whole: bool = Tru
 
 
 def read_range(file: int, offset: int, length: int) -> bytes:
-    """In one allocation, even beyond the 2 GiB at which a system call stops."""
+    """Read into one buffer, even beyond the 2 GiB at which a system call stops."""
     with open(file, "rb", closefd=False) as stream:
         stream.seek(offset)
         return stream.read(length)

@@ -1,4 +1,4 @@
-"""Why a call missed, told from the nearest stored entry. Only a few entries are opened."""
+"""Explains a miss by comparing the call with the nearest stored entry. Opens few entries."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def explain(
     places: Iterable[Folder | Bundle],
     refused: Mapping[str, Exception],
 ) -> str:
-    """`refused` says, by key, why entries that were found could not be loaded."""
+    """Say why the call missed. `refused` gives, by key, why a stored entry could not be loaded."""
     if fault := refused.get(combine(parts)):
         return f"its stored entry is unusable, as {fault}"
     summary = index.summarize(function, parts)

@@ -1,4 +1,4 @@
-"""The rules for files that folders and bundles share."""
+"""Safe file operations, shared by cache folders and bundles."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ TEMPORARY_NAME = r"spmd-[0-9a-f]{16}\.tmp"
 
 
 class File(NamedTuple):
-    """Where an entry is kept. These sort least recently used first."""
+    """An entry's time of last use, key and size. These sort least recently used first."""
 
     used: float
     key: str
@@ -62,9 +62,9 @@ def publish(
 
 
 def mark_used(file: int) -> None:
-    """The modification time orders eviction: clusters mount with `noatime`.
+    """Set the modification time, which orders eviction: clusters mount with `noatime`.
 
-    It is given, since the kernel's own ticks too coarsely to order a burst of calls.
+    The time is explicit, since the file system's clock is too coarse to order a burst of calls.
     """
     now = time.time_ns()
     try:  # noqa: SIM105 - on the path of every disk hit
@@ -74,15 +74,9 @@ def mark_used(file: int) -> None:
 
 
 def make_private_folder(path: str) -> None:
-    """`os.makedirs` would leave the folders above it to the umask."""
+    """Make `path` and its parents private. `os.makedirs` would leave the parents to the umask."""
     parent = os.path.dirname(path)
     if parent and not os.path.exists(parent):
         make_private_folder(parent)
     with contextlib.suppress(FileExistsError):
         os.mkdir(path, 0o700)
-
-
-def remove(path: str) -> None:
-    """Another job may have been first."""
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(path)

@@ -14,6 +14,7 @@ import re
 import stat
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from spmdcache import formats
 from spmdcache.errors import SPMDError
@@ -114,7 +115,7 @@ class Folder:
             self.sweep(cap, down_to=max(size, 0.9 * cap))
 
     def _publish(self, path: str, chunks: Sequence[bytes | bytearray | memoryview]) -> None:
-        """Into a folder that was there. Losing the file to a `cache clear` is no fault."""
+        """Write into a folder that exists. Losing the file to a `cache clear` is not a fault."""
         try:
             files.publish(path, chunks, self._home)
         except FileNotFoundError:
@@ -130,7 +131,7 @@ class Folder:
         self.exists()
 
     def remove(self, key: str) -> None:
-        files.remove(self.path_of(key))
+        Path(self.path_of(key)).unlink(missing_ok=True)  # another job may have been first
 
     def table(self) -> bytes:
         """The index's records, oldest first. Some may be of entries since removed."""
@@ -143,16 +144,18 @@ class Folder:
     def files(self) -> Iterator[File]:
         if self.exists():
             for shard in _SHARDS:
-                for name, status in _ours(f"{self._home}/{shard}", shard + r"[0-9a-f]{31}\.spmd"):
+                for name, status in _matching_files(
+                    f"{self._home}/{shard}", shard + r"[0-9a-f]{31}\.spmd"
+                ):
                     yield File(status.st_mtime, name[:32], status.st_size)
 
     def remove_leftovers(self, older_than: float = _ABANDONED_AFTER) -> int:
         """Remove the temporary files of writers that were killed, and count them."""
-        found = _ours(self._home, files.TEMPORARY_NAME) if self.exists() else ()
+        found = _matching_files(self._home, files.TEMPORARY_NAME) if self.exists() else ()
         limit = time.time() - older_than
         leftovers = [name for name, status in found if status.st_mtime < limit]
         for name in leftovers:
-            files.remove(f"{self._home}/{name}")
+            Path(self._home, name).unlink(missing_ok=True)
         return len(leftovers)
 
     def sweep(
@@ -177,7 +180,7 @@ class Folder:
 
     def _rebuild_index(self, kept: list[File]) -> None:
         if not kept:
-            files.remove(self._index)
+            Path(self._index).unlink(missing_ok=True)
             return
         known = {record.key.hex(): record.summary for record in index.records(self.table())}
         table = index.pack(
@@ -193,8 +196,8 @@ class Folder:
         return _UNKNOWN
 
 
-def _ours(folder: str, pattern: str) -> Iterator[tuple[str, os.stat_result]]:
-    """The regular files in `folder` whose name is one that we give."""
+def _matching_files(folder: str, pattern: str) -> Iterator[tuple[str, os.stat_result]]:
+    """The regular files in `folder` whose name matches `pattern`."""
     matches = re.compile(pattern).fullmatch
     with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as items:
         for item in items:

@@ -39,7 +39,7 @@ def is_argument(name: str) -> bool:
 
 
 def summarize(function: str, parts: Mapping[str, Part]) -> bytes:
-    """Keys that differ in few parts have summaries that differ in few fields."""
+    """Summarize a key, so that keys that differ in few parts differ in few fields."""
     arguments, others = [0] * 8, []
     slots = itertools.cycle(range(8))
     for name in sorted(parts):

@@ -17,7 +17,7 @@ from spmdcache.store.folder import Folder, footprint
 Progress = Callable[[Sequence[File]], Iterable[File]]
 
 
-class Item(NamedTuple):
+class Scanned(NamedTuple):
     """A stored file with its entry, or with the reason why it has none."""
 
     file: File
@@ -26,7 +26,7 @@ class Item(NamedTuple):
 
     @property
     def damaged(self) -> bool:
-        """A newer release's entry is of no use here, but nothing is wrong with it."""
+        """Whether the file is faulty. A newer release's entry is unusable, but not damaged."""
         return self.fault is not None and not isinstance(self.fault, NewerFormat)
 
     def matches(self, globs: Sequence[str]) -> bool:
@@ -37,14 +37,14 @@ class Item(NamedTuple):
         return any(name == glob or fnmatch.fnmatchcase(name, glob) for glob in globs)
 
 
-def survey(place: Folder | Bundle, progress: Progress, *, whole: bool = False) -> Iterator[Item]:
-    """Every entry in the order of the keys, without marking any as used."""
+def scan(place: Folder | Bundle, progress: Progress, *, whole: bool = False) -> Iterator[Scanned]:
+    """Read every entry in the order of the keys, without marking any as used."""
     for file in progress(sorted(place.files(), key=lambda file: file.key)):
         try:
             if entry := place.read(file.key, whole=whole):
-                yield Item(file, entry, None)
+                yield Scanned(file, entry, None)
         except (SPMDError, OSError) as fault:
-            yield Item(file, None, fault.with_traceback(None))
+            yield Scanned(file, None, fault.with_traceback(None))
 
 
 def remove(folder: Folder, files: Sequence[File]) -> None:
@@ -56,7 +56,7 @@ def remove(folder: Folder, files: Sequence[File]) -> None:
 def export(
     folder: Folder, path: str, globs: Sequence[str], progress: Progress
 ) -> tuple[list[File], int]:
-    """Write the sound entries to a bundle. Returns them, and how many were unusable."""
+    """Write the valid entries to a bundle. Returns them, and how many were unusable."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise SPMDError(f"{path} is not a regular file: name the bundle's file, as in warm.spmd")
     if not os.path.isdir(os.path.dirname(os.path.abspath(path))):
@@ -65,7 +65,7 @@ def export(
     unusable: list[File] = []
 
     def entries() -> Iterator[Entry]:
-        for item in survey(folder, progress, whole=True):
+        for item in scan(folder, progress, whole=True):
             if item.entry is None:
                 unusable.append(item.file)
             elif item.matches(globs):
@@ -77,17 +77,17 @@ def export(
 
 
 def import_(folder: Folder, bundle: Bundle, cap: int, progress: Progress) -> list[File]:
-    """Copy a bundle's entries into `folder`, once all of them have proved sound."""
+    """Copy a bundle's entries into `folder`, once all of them have passed their checksum."""
     needed = sum(footprint(file.size) for file in bundle.files())
     if needed > cap:
         raise SPMDError(
             f"{bundle.path} holds {needed} bytes, and SPMD_CACHE_SIZE allows {cap}: "
             "raise it, or read the bundle in place by naming it in SPMD_CACHE_LAYERS"
         )
-    for _ in _sound(bundle, progress):
+    for _ in _verified(bundle, progress):
         pass
     imported = []
-    for file, entry in _sound(bundle, progress):
+    for file, entry in _verified(bundle, progress):
         if not _holds_newer(folder, file.key):
             folder.write(entry)  # the cap waits, or it could evict the bundle's own
             imported.append(file)
@@ -95,8 +95,8 @@ def import_(folder: Folder, bundle: Bundle, cap: int, progress: Progress) -> lis
     return imported
 
 
-def _sound(bundle: Bundle, progress: Progress) -> Iterator[tuple[File, Entry]]:
-    for file, entry, fault in survey(bundle, progress, whole=True):
+def _verified(bundle: Bundle, progress: Progress) -> Iterator[tuple[File, Entry]]:
+    for file, entry, fault in scan(bundle, progress, whole=True):
         if entry is None:
             raise Unusable(
                 f"cannot use {bundle.path}: its entry {file.key} is unusable, as {fault}"

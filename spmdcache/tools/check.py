@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,7 +14,7 @@ from spmdcache.ranks import spans
 from spmdcache.report.classify import severity
 from spmdcache.tools.trials.recorder import Result, Step
 from spmdcache.tools.trials.runner import Run
-from spmdcache.tools.trials.samples import Sample, classify
+from spmdcache.tools.trials.samples import classify
 from spmdcache.wording import clip
 
 CONFIDENCE = 0.95
@@ -81,7 +81,7 @@ class Stability:
         return "stable" if self.calls else "no-calls"
 
     def failure_lines(self) -> list[str]:
-        """How the runs that failed did, with the last words of one of each sort."""
+        """Describe each kind of failure, with the end of one such run's output."""
         lines = []
         for failure in dict.fromkeys(run.failure for run in self.failed):
             runs = [run for run in self.failed if run.failure == failure]
@@ -101,7 +101,7 @@ def runs_to_rule_out(rate: float) -> int:
     return math.ceil(math.log(1 - CONFIDENCE) / math.log(1 - rate))
 
 
-def places(run: Run) -> dict[tuple[str, str, int], str]:
+def keys_by_call(run: Run) -> dict[tuple[str, str, int], str]:
     """The key of each step, by its function, site and how often that site came before."""
     counts: Counter[tuple[str, str]] = Counter()
     keys = {}
@@ -119,7 +119,7 @@ def _variants(seen: Mapping[int, Hashable]) -> list[list[int]]:
 
 
 def _step_findings(runs: Sequence[Run]) -> Iterator[Finding]:
-    """Ranks must make the same calls, with the same keys, in the same order."""
+    """Find where runs differ in their calls, keys or order, as ranks must not."""
     by_seed = {run.seed: run for run in runs}
     reported: set[tuple[str, str]] = set()
     for index in range(max((len(run.steps) for run in runs), default=0)):
@@ -167,17 +167,12 @@ def _code_findings(runs: Sequence[Run]) -> Iterator[Finding]:
         for key, result in run.results.items():
             results[key][run.seed] = result
     for by_seed in results.values():
-        finding = _code_finding(by_seed, "code", lambda result: result.code)
-        if finding := finding or _code_finding(by_seed, "raw", lambda result: result.raw):
+        if finding := _code_finding(by_seed, "code") or _code_finding(by_seed, "raw"):
             yield finding
 
 
-def _code_finding(
-    results: Mapping[int, Result],
-    what: Literal["code", "raw"],
-    pick: Callable[[Result], Sample | None],
-) -> Finding | None:
-    samples = {seed: each for seed, result in results.items() if (each := pick(result))}
+def _code_finding(results: Mapping[int, Result], what: Literal["code", "raw"]) -> Finding | None:
+    samples = {seed: each for seed, result in results.items() if (each := getattr(result, what))}
     variants = _variants({seed: samples[seed].digest for seed in samples})
     if len(variants) < 2:
         return None

@@ -58,14 +58,14 @@ def run_script(script: str, arguments: Sequence[str]) -> int:
 
 
 def run_module(name: str, arguments: Sequence[str]) -> int:
-    """The same for `python -m NAME ARGUMENT...`."""
+    """Run a module as `python -m NAME ARGUMENT...` would, and return its exit status."""
     sys.argv = ["-m", *arguments]
     _start_path_with(os.getcwd())
     return _run_as_main(name, alter_argv=True)
 
 
 def _run_as_main(name: str, *, alter_argv: bool) -> int:
-    """With the function that Python itself calls. The public ones undo `__main__` afterwards."""
+    """Run a module as Python itself does. runpy's public functions undo `__main__` afterwards."""
     _new_main()
     return _run(partial(runpy._run_module_as_main, name, alter_argv))  # type: ignore[attr-defined]
 

@@ -1,4 +1,4 @@
-"""Reads the files that people bring to `diff`, within limits. Archives are never unpacked."""
+"""Reads the files given to `diff` and `doctor`, within limits. Archives are never unpacked."""
 
 from __future__ import annotations
 
@@ -141,7 +141,7 @@ def _open_entry(tar: tarfile.TarFile, entry: tarfile.TarInfo) -> IO[bytes]:
 
 
 def _decode(content: bytes, name: str) -> str:
-    """What editors and mail programs change is undone: the encoding's mark and the line ends."""
+    """Decode text, undoing what editors and mail change: byte order marks and line ends."""
     if len(content) > MAX_FILE:
         raise InputError(f"{name} is larger than {MAX_FILE >> 20} MiB, the limit for one file")
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

@@ -39,7 +39,7 @@ class _Detour(frozenset[Any]):
         return iter(self.original)
 
 
-def close(scratch: str, is_program: Callable[[str], bool]) -> None:
+def bypass(scratch: str, is_program: Callable[[str], bool]) -> None:
     """Rewrite the files that `is_program` accepts; trials share the result in `scratch`."""
     natural_get_code = SourceFileLoader.get_code
 

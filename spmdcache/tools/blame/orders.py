@@ -1,4 +1,4 @@
-"""Inside a trial: decides, line by line, in which order sets give up their elements.
+"""Inside a trial: decides, line by line, the order in which sets are iterated.
 
 Whatever iterates a set, in Python or in compiled code, asks its type for an iterator. So
 replacing that one method sees every way of doing it, and no file is touched.
@@ -17,7 +17,7 @@ from types import FrameType
 from typing import Any, Literal, NamedTuple
 
 import spmdcache
-from spmdcache.tools.blame import ranking
+from spmdcache.tools.blame import sorting
 from spmdcache.tools.trials.builtin_types import replace
 
 _OURS = os.path.dirname(spmdcache.__file__) + os.sep
@@ -37,13 +37,13 @@ Stack = tuple[Line, ...]  # outermost first
 
 
 class Orders(NamedTuple):
-    """Sets are sorted, except at the `loose` lines or stacks, which see the `other` order."""
+    """Sets are sorted, except at the `varied` lines or stacks, which see the `other` order."""
 
     other: Literal["reversed", "natural"] = "reversed"
-    loose: frozenset[Line | Stack] = frozenset()
-    inverted: bool = False  # everything but `loose` is loose
+    varied: frozenset[Line | Stack] = frozenset()
+    inverted: bool = False  # reorder every line except those in `varied`
     descending: bool = False  # sorted from the last element to the first
-    steady: frozenset[int] = frozenset()  # hashes of sets that no seed affects: left alone
+    fixed_order: frozenset[int] = frozenset()  # hashes of the sets that no seed affects
     traced: frozenset[Line] = frozenset()  # lines whose stacks are told apart and reported
     scratch: str = ""  # a folder shared by the trials
 
@@ -59,7 +59,7 @@ class Iteration(NamedTuple):
 
 def impose(orders: Orders, emit: Callable[[Iteration], None]) -> None:
     """Take over every set's iteration in this process."""
-    arrange = _Arranger(orders, emit)
+    arrange = _SetOrderer(orders, emit)
 
     def __iter__(self: Any) -> Iterator[Any]:
         items = arrange(self)
@@ -94,10 +94,10 @@ def impose(orders: Orders, emit: Callable[[Iteration], None]) -> None:
     if sys.version_info >= (3, 13):
         from spmdcache.tools.blame import list_shortcut
 
-        list_shortcut.close(orders.scratch, lambda file: _owner(file) == "program")
+        list_shortcut.bypass(orders.scratch, lambda file: _owner(file) == "program")
 
 
-class _Arranger(threading.local):
+class _SetOrderer(threading.local):
     def __init__(self, orders: Orders, emit: Callable[[Iteration], None]) -> None:
         self._orders = orders
         self._emit = emit
@@ -109,9 +109,9 @@ class _Arranger(threading.local):
         if self._busy or len(elements) < 2:
             return None
         line, frame = _caller()
-        if line is None or all(map(ranking.hashes_alike_everywhere, _natural(elements))):
+        if line is None or all(map(sorting.hash_is_fixed, _natural(elements))):
             return None
-        self._busy = True  # ranking looks into sets too
+        self._busy = True  # sorting looks into sets too
         try:
             return self._arrange(elements, line, frame)
         finally:
@@ -122,16 +122,16 @@ class _Arranger(threading.local):
         stack = _stack(frame) if line in orders.traced else None
         origin = _origin(frame, elements) if stack else None
         iteration = Iteration(line, hash(frozenset(elements)), stack, origin)
-        if iteration.set_hash in orders.steady:
+        if iteration.set_hash in orders.fixed_order:
             return None
         if iteration not in self._emitted:
             self._emitted.add(iteration)
             self._emit(iteration)
-        loose = (line in orders.loose or stack in orders.loose) != orders.inverted
-        if loose and orders.other == "natural":
+        varied = (line in orders.varied or stack in orders.varied) != orders.inverted
+        if varied and orders.other == "natural":
             return None
-        items = ranking.in_order(list(_natural(elements)))
-        return items[::-1] if loose != orders.descending else items
+        items = sorting.in_order(list(_natural(elements)))
+        return items[::-1] if varied != orders.descending else items
 
 
 def _natural(elements: Any) -> Iterator[Any]:
@@ -140,7 +140,7 @@ def _natural(elements: Any) -> Iterator[Any]:
 
 @functools.cache
 def _owner(file: str) -> Literal["program", "helper", "nobody"]:
-    """Who answers for a set iterated in `file`. A helper's caller does."""
+    """Who is blamed for a set iterated in `file`. For a helper, its caller is."""
     if file.startswith(_HOOKS):
         return "helper"
     if file.startswith((_OURS, "<spmdcache>", "<frozen importlib", "<frozen runpy")):
@@ -162,7 +162,7 @@ def _line(frame: FrameType) -> Line:
 
 
 def _origin(frame: FrameType | None, elements: object) -> Line | None:
-    """A library may just iterate what it is given: the fix then belongs where the set is made."""
+    """The outermost line that passed the set down as an argument: the fix belongs there."""
     origin = None
     while frame is not None and frame.f_back is not None:
         given = inspect.getargvalues(frame)

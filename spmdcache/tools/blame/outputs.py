@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from spmdcache.tools.check import places
+from spmdcache.tools.check import keys_by_call
 from spmdcache.tools.trials.recorder import Result
 from spmdcache.tools.trials.runner import Run
 from spmdcache.tools.trials.samples import Sample
@@ -22,10 +22,10 @@ class Change(NamedTuple):
 
 
 class Outputs:
-    """Noise, such as a time stamp, would make every line of the program look guilty."""
+    """Compares runs, ignoring noise such as a time stamp, for which every line would be blamed."""
 
     def __init__(self) -> None:
-        self._noisy: set[object] = set()  # keys, places of steps, or the sequence
+        self._noisy: set[object] = set()  # keys, calls, or the sequence
         self._noisy_lines: dict[str, set[int]] = defaultdict(set)
         self.noise: Change | None = None
 
@@ -51,10 +51,10 @@ class Outputs:
             after = b.results.get(key)
             if after is not None and key not in self._noisy and self._differs(before, after):
                 yield key, Change(before, after)
-        keys_a, keys_b = places(a), places(b)
-        for place, key in keys_a.items():
-            if keys_b.get(place, key) != key and place not in self._noisy:
-                yield place, Change(a.results[key], b.results[keys_b[place]])
+        keys_a, keys_b = keys_by_call(a), keys_by_call(b)
+        for call, key in keys_a.items():
+            if keys_b.get(call, key) != key and call not in self._noisy:
+                yield call, Change(a.results[key], b.results[keys_b[call]])
         if list(keys_a) != list(keys_b) and _SEQUENCE not in self._noisy:
             yield _SEQUENCE, Change(None, None)
 
@@ -66,7 +66,7 @@ class Outputs:
 
 
 def _differing_lines(a: Sample, b: Sample) -> set[int]:
-    """Empty if the difference cannot be pinned to lines."""
+    """The indices of the lines that differ; empty if the number of lines does."""
     left, right = a.text.split("\n"), b.text.split("\n")
     if len(left) != len(right):
         return set()

@@ -1,4 +1,4 @@
-"""The first step at which the journals of two runs part."""
+"""Finds the first step where the journals of two runs differ."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from spmdcache.languages.difference import Kind
 from spmdcache.ranks import named
 from spmdcache.report.classify import compare
 from spmdcache.tools.compare import drift
-from spmdcache.tools.compare.journal_reader import Entry, JournalError, RankJournal, RunJournal
-from spmdcache.tools.trials.samples import quoting
+from spmdcache.tools.compare.journal_reader import JournalError, Line, RankJournal, RunJournal
+from spmdcache.tools.trials.samples import quoted_evidence
 from spmdcache.wording import counted
 
 
@@ -33,7 +33,7 @@ class Divergence(NamedTuple):
 
 
 class Comparison:
-    """`partings` has one for each rank that parts, the first of all first."""
+    """Compares two runs. `divergences` has one for each rank that differs, earliest first."""
 
     def __init__(self, a: RunJournal, b: RunJournal, tolerance: drift.Tolerance) -> None:
         self._runs = a, b
@@ -41,28 +41,28 @@ class Comparison:
         self.steps = 0
         self.ranks = sorted(a.ranks.keys() | b.ranks.keys())  # those that have a journal
         self.whole = len(self.ranks) == max(a.size, b.size)
-        found = filter(None, map(self._first_parting, self.ranks))
+        found = filter(None, map(self._first_divergence, self.ranks))
         # When a job is killed its ranks stop at odd places, which says less than a difference.
-        self.partings = sorted(found, key=lambda each: (each.what == "cut-off", *each[:2]))
+        self.divergences = sorted(found, key=lambda each: (each.what == "cut-off", *each[:2]))
         self.notes = [*self._run_notes(), *self._environment_notes()]
 
-    def _first_parting(self, rank: int) -> Divergence | None:
+    def _first_divergence(self, rank: int) -> Divergence | None:
         a, b = journals = [run.ranks.get(rank) for run in self._runs]
         pairs = itertools.zip_longest(*(each.steps() if each else () for each in journals))
-        parting = None
+        divergence = None
         for step, (x, y) in enumerate(pairs, 1):  # read to the end, which has the environment
             self.steps = max(self.steps, step)
-            if parting is not None:
+            if divergence is not None:
                 continue
             if a and b and x and y:
                 fields = self._difference(a, x, b, y)
             else:
                 fields = self._absence(self._runs[bool(x)], rank, step)
             if fields is not None:
-                parting = Divergence(
+                divergence = Divergence(
                     step, rank, subject=_subject(x or y), site=(x or y)["site"], **fields
                 )
-        return parting
+        return divergence
 
     @staticmethod
     def _absence(run: RunJournal, rank: int, step: int) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class Comparison:
         return {"what": "cut-off", "evidence": f"{run.folder} is cut off after {steps}"}
 
     def _difference(
-        self, a: RankJournal, x: Entry, b: RankJournal, y: Entry
+        self, a: RankJournal, x: Line, b: RankJournal, y: Line
     ) -> dict[str, Any] | None:
         if any(x.get(name) != y.get(name) for name in ("type", "label", "function")):
             return {"what": "steps", "evidence": f"{self._runs[1].folder} has {_subject(y)} here"}
@@ -89,7 +89,7 @@ class Comparison:
             return None
         difference = compare(a.data(x).decode(errors="replace"), b.data(y).decode(errors="replace"))
         kind = Kind.DIFFERENT if difference.kind is Kind.IDENTICAL else difference.kind
-        return {"what": "code", "kind": kind, "evidence": f"{kind} ({quoting(difference)})"}
+        return {"what": "code", "kind": kind, "evidence": f"{kind} ({quoted_evidence(difference)})"}
 
     def _run_notes(self) -> Iterator[str]:
         a, b = self._runs
@@ -120,17 +120,17 @@ class Comparison:
             yield f"{name} differs on {named(list(by_rank))}: {example}{change}"
 
 
-def _subject(entry: Entry) -> str:
+def _subject(entry: Line) -> str:
     if entry["type"] == "value":
         return f"record({entry['label']!r})"
     return f"{entry['function']}({entry['arguments']})"
 
 
-def _parts(journal: RankJournal, entry: Entry) -> dict[str, Part]:
+def _parts(journal: RankJournal, entry: Line) -> dict[str, Part]:
     return {name: Part(*part) for name, part in journal.parts.get(entry["key"], {}).items()}
 
 
-def _value(journal: RankJournal, entry: Entry) -> Any:
+def _value(journal: RankJournal, entry: Line) -> Any:
     try:
         if "number" in entry:
             return _number(entry["number"])

@@ -17,7 +17,7 @@ class Tolerance(NamedTuple):
 
 
 class Drift(NamedTuple):
-    """`absolute` and `relative` are `None` where there is no finite distance to give."""
+    """How two values differ. `absolute` and `relative` are `None` if that is not finite."""
 
     evidence: str
     absolute: float | None = None
@@ -26,7 +26,7 @@ class Drift(NamedTuple):
 
 
 def between(a: Any, b: Any, tolerance: Tolerance) -> Drift | None:
-    """`None` if they agree. NaN agrees with NaN, and an infinity with itself."""
+    """The drift, or `None` if they agree. NaN agrees with NaN, and an infinity with itself."""
     if isinstance(a, Number) and isinstance(b, Number):
         return _of_numbers(a, b, tolerance)
     return _of_arrays(a, b, tolerance)

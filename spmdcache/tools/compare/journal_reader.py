@@ -13,7 +13,7 @@ from spmdcache import formats
 from spmdcache.errors import SPMDError
 from spmdcache.ranks import named
 
-Entry = dict[str, Any]
+Line = dict[str, Any]
 
 _NAME = re.compile(r"rank-(\d+)\.(\d+)\.jsonl")
 _FIELDS: dict[str, dict[str, type]] = {
@@ -40,7 +40,7 @@ class RankJournal:
         self.ended = False
         self.parts: dict[str, dict[str, list[str]]] = {}
 
-    def steps(self) -> Iterator[Entry]:
+    def steps(self) -> Iterator[Line]:
         data = self.path.with_suffix(".data")
         available = data.stat().st_size if data.exists() else 0
         for entry in self._entries():
@@ -53,21 +53,21 @@ class RankJournal:
             elif entry["type"] != "start":
                 yield entry
 
-    def data(self, entry: Entry) -> bytes:
+    def data(self, entry: Line) -> bytes:
         offset, length = entry["data"]
         with self.path.with_suffix(".data").open("rb") as file:
             file.seek(offset)
             return file.read(length)
 
-    def _entries(self) -> Iterator[Entry]:
+    def _entries(self) -> Iterator[Line]:
         with self.path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 if line.endswith(b"\n"):  # otherwise the job was killed while writing it
                     yield self._parse(line, number)
 
-    def _parse(self, line: bytes, number: int) -> Entry:
+    def _parse(self, line: bytes, number: int) -> Line:
         try:
-            entry: Entry = json.loads(line)
+            entry: Line = json.loads(line)
             if entry["type"] == "start" and entry["format"] != formats.JOURNAL:
                 raise JournalError(
                     f"{self.path} has format {entry['format']}, and this spmdcache reads format"

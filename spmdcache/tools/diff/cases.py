@@ -32,8 +32,8 @@ class Case(NamedTuple):
     def pair(self, other: Finding) -> tuple[str, str]:
         return self.texts[self.report.variants[0].file], self.texts[other.file]
 
-    def without_noise(self, other: Finding) -> tuple[str, str] | None:
-        """Both canonical texts, if those leave a real difference standing out."""
+    def canonical_pair(self, other: Finding) -> tuple[str, str] | None:
+        """Both canonical texts, if they show a real difference in at most half as many lines."""
         if other.difference is None or keeps_bits(other.difference):
             return None
         raw = self.pair(other)
@@ -61,8 +61,8 @@ def of_tree(path: Path, say: Callable[[str], None]) -> list[Case]:
     cases = []
     for folder in sorted(folders, key=lambda folder: _natural(str(folder))):
         files, where = folders[folder], str(path / str(folder).lstrip("/"))
-        ranked = [name for name in files if _PYOP2_RANK.fullmatch(name)]
-        kernels = ranked or [name for name in files if name != _REPORT]
+        per_rank = [name for name in files if _PYOP2_RANK.fullmatch(name)]
+        kernels = per_rank or [name for name in files if name != _REPORT]
         if _REPORT in files and any(map(_OUR_VARIANT.fullmatch, files)):
             cases.append(_of_report(where, files))
         elif len(kernels) > 1:
@@ -86,7 +86,7 @@ def _natural(name: str) -> list[str]:
 
 
 def _of_report(where: str, files: Mapping[str, str]) -> Case:
-    """The job classified the results themselves, of which the files may be only listings."""
+    """Read a dump, trusting its report: the job compared the results, not just their listings."""
     try:
         content = json.loads(files[_REPORT])
         if content["format"] != formats.DUMP:

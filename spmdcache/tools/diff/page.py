@@ -101,7 +101,7 @@ def _section(case: Case, other: Finding, difference: Difference, anchor: str, ro
     parts.append(f"<p>{evidence}{link}</p>")
     if difference.renames:
         parts.append(_renames(difference))
-    if canonical := case.without_noise(other):
+    if canonical := case.canonical_pair(other):
         parts.append(
             '<details class="aside" open><summary>What remains with names and order made '
             f"canonical</summary>{SideBySide(*canonical).html(titles, rows // 4)}</details>"

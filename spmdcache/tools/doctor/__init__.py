@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Fault(NamedTuple):
-    """`id` is for scripts, and stays when the wording changes."""
+    """A problem and its fix. `id` is for scripts, and stays when the wording changes."""
 
     id: str
     problem: str

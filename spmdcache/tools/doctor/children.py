@@ -1,4 +1,4 @@
-"""Runs what may crash or hang in a child process, so that the doctor lives to report it."""
+"""Runs what may crash or hang in a child process, so that the doctor can report it."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from spmdcache.report import environment
-from spmdcache.tools.doctor.libraries import Library
+from spmdcache.tools.doctor.libraries import MpiLibrary
 
 # Not those that launchers set for each rank on purpose, such as PATH or CUDA_VISIBLE_DEVICES.
 _VARIABLES = re.compile(
@@ -23,7 +23,7 @@ _VARIABLES = re.compile(
 )
 
 
-def local_facts(libraries: Mapping[str, Library], timeout: float) -> dict[str, str]:
+def local_facts(libraries: Mapping[str, MpiLibrary], timeout: float) -> dict[str, str]:
     process = environment.describe()
     return {
         "Python": process["Python"],

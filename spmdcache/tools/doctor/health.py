@@ -13,7 +13,7 @@ from spmdcache.settings import Settings
 from spmdcache.store import open_layer
 from spmdcache.store.files import File
 from spmdcache.store.folder import Folder, default_path
-from spmdcache.store.upkeep import survey
+from spmdcache.store.upkeep import scan
 from spmdcache.tools.doctor import Fault
 from spmdcache.wording import counted
 
@@ -30,7 +30,7 @@ def cache_health(settings: Settings) -> tuple[dict[str, Any], list[Fault]]:
         folder = Folder(settings.cache_dir or default_path())
         files = list(folder.files())
         newest = _newest(files)
-        damaged = sum(item.damaged for item in survey(folder, lambda _: newest, whole=True))
+        damaged = sum(item.damaged for item in scan(folder, lambda _: newest, whole=True))
         if not settings.frozen:
             faults += _write_faults(Path(folder.path))
     except (SPMDError, OSError) as error:
@@ -55,7 +55,7 @@ def cache_health(settings: Settings) -> tuple[dict[str, Any], list[Fault]]:
 
 
 def _newest(files: list[File]) -> list[File]:
-    """As many as can be read in a moment."""
+    """The most recently used files, up to the limits on what is checked."""
     chosen, room = [], _CHECKED_BYTES
     for file in sorted(files, reverse=True)[:_CHECKED_ENTRIES]:
         if file.size <= room:

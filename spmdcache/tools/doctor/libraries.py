@@ -28,7 +28,7 @@ class Launch(NamedTuple):
     size: int = 1
 
 
-class Library(NamedTuple):
+class MpiLibrary(NamedTuple):
     name: str = ""
     file: str = ""
     error: str = ""
@@ -47,18 +47,18 @@ def this_launch() -> Launch:
     return Launch()
 
 
-def find_libraries(timeout: float) -> dict[str, Library]:
+def find_libraries(timeout: float) -> dict[str, MpiLibrary]:
     """By package: mpi4py's always, and those of the other installed ones that use MPI."""
     installed = (
         name for name in probe.MODULES if name == "mpi4py" or importlib.util.find_spec(name)
     )
     answers = {name: ask_python(["-P", probe.__file__, name], timeout) for name in installed}
     return {
-        name: Library(**answer) for name, answer in answers.items() if answer or name == "mpi4py"
+        name: MpiLibrary(**answer) for name, answer in answers.items() if answer or name == "mpi4py"
     }
 
 
-def library_faults(libraries: Mapping[str, Library]) -> Iterator[Fault]:
+def library_faults(libraries: Mapping[str, MpiLibrary]) -> Iterator[Fault]:
     ours = libraries["mpi4py"]
     for package, library in libraries.items():
         if library.error:
@@ -97,7 +97,7 @@ def _unloadable(package: str, error: str) -> Fault:
     )
 
 
-def start_fault(launch: Launch, library: Library, error: str) -> Fault:
+def start_fault(launch: Launch, library: MpiLibrary, error: str) -> Fault:
     """Why the launcher's processes did not become one job. Without `error`, each ran alone."""
     open_mpi = "Open MPI" in library.name or "Spectrum" in library.name
     foreign = "mpiexec" in launch.launcher and launch.launcher.startswith("Open MPI") != open_mpi

@@ -56,7 +56,7 @@ def _load(module: str) -> ctypes.CDLL:
 
 
 def _linked_mpi(module: str) -> dict[str, str]:
-    """Empty for a serial build. A handle finds the symbols of its module's dependencies too."""
+    """The name and file of the MPI library that `module` links to; empty for a serial build."""
     ask = getattr(_load(module), "MPI_Get_library_version", None) if module else None
     if ask is None:
         return {}

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from spmdcache.tools.trials.builtin_types import replace
 
 
-class _Known(NamedTuple):
+class _Hashed(NamedTuple):
     hash: int
     age: int
     # Tells whether the address is still this object's. Without one, a later object may
@@ -25,11 +25,11 @@ class _Known(NamedTuple):
     reference: Callable[[], object] | None
 
 
-_by_address: dict[int, _Known] = {}
+_by_address: dict[int, _Hashed] = {}
 
 
 def seed_hashes() -> None:
-    """From now on, for classes made from now on and their instances."""
+    """Give seeded hashes to the classes that are made from now on, and to their instances."""
     # Whatever exists already may sit in a dict, under the hash that it had.
     old_classes = {id(cls): cls for cls in _subclasses(object)}
     address_hash = object.__hash__
@@ -41,11 +41,11 @@ def seed_hashes() -> None:
         if known is None or (known.reference is not None and known.reference() is not obj):
             with lock:  # two threads must not give one object two hashes
                 if _by_address.get(id(obj)) is known:
-                    _by_address[id(obj)] = first_sight(obj)
+                    _by_address[id(obj)] = assign_hash(obj)
             known = _by_address[id(obj)]
         return known.hash
 
-    def first_sight(obj: object) -> _Known:
+    def assign_hash(obj: object) -> _Hashed:
         cls = type(obj)
         family = obj if issubclass(cls, type) else cls
         name = vars(type)["__name__"].__get__(family)
@@ -56,7 +56,7 @@ def seed_hashes() -> None:
         elif cls is object:  # holds nothing, so keeping it alive changes nothing
             reference = itertools.repeat(obj).__next__
         keeps_its_hash = id(family) in old_classes or issubclass(cls, ModuleType)
-        return _Known(address_hash(obj) if keeps_its_hash else hash((name, age)), age, reference)
+        return _Hashed(address_hash(obj) if keeps_its_hash else hash((name, age)), age, reference)
 
     replace(object, "__hash__", __hash__)
 

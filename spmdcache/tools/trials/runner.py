@@ -118,7 +118,7 @@ class Runner:
                     active[index] = _Process(self._program, trial, self._timeout)
                 time.sleep(0.01)
                 for index, process in list(active.items()):
-                    if (failure := process.ending()) is not None:
+                    if (failure := process.outcome()) is not None:
                         runs[index] = self._collect(process, failure)
                         active.pop(index).close()
                         self.count += 1
@@ -131,9 +131,9 @@ class Runner:
         run = Run(process.seed, failure, process.tail() if failure else "")
         for event in read_events(process.folder / "events"):
             if isinstance(event, Step):
-                run.steps.append(self._share(event))
+                run.steps.append(self._intern(event))
             elif isinstance(event, Result):
-                samples = {"code": self._share(event.code), "raw": self._share(event.raw)}
+                samples = {"code": self._intern(event.code), "raw": self._intern(event.raw)}
                 run.results[event.key] = event._replace(**samples)
             elif isinstance(event, Unrecorded):
                 run.failure, run.output = "a result could not be recorded", event.reason
@@ -141,8 +141,8 @@ class Runner:
                 run.other_events.append(event)
         return run
 
-    def _share(self, value: Any) -> Any:
-        """Thousands of runs hold one copy of each kernel."""
+    def _intern(self, value: Any) -> Any:
+        """Intern `value`, so that thousands of runs hold one copy of each kernel."""
         return self._shared.setdefault(getattr(value, "digest", value), value)
 
 
@@ -167,7 +167,7 @@ class _Process:
                 start_new_session=True,
             )
 
-    def ending(self) -> str | None:
+    def outcome(self) -> str | None:
         """`None` while it runs, then what went wrong, if anything."""
         status = self._popen.poll()
         if status is None:

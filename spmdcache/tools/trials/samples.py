@@ -27,20 +27,22 @@ class Sample(NamedTuple):
 
 
 class _TooLarge(Exception):
-    """Or cyclic."""
+    """A result has too many pieces, or a cycle."""
 
 
 def sample(value: object) -> Sample:
     text = as_text(value)[0]
     try:
-        pieces = pickle.dumps([(at, x if _travels(x) else brief(x)) for at, x in _leaves(value)])
+        pieces = pickle.dumps(
+            [(at, x if _is_comparable(x) else brief(x)) for at, x in _leaves(value)]
+        )
     except Exception:  # the text still tells the kind, if less exactly
         pieces = pickle.dumps([("", text)])
     return Sample(content_digest(value), text, pieces)
 
 
 def sample_uncached(value: object) -> Sample:
-    """Such a result need not pickle, so a function in it may be new: its name says nothing."""
+    """Sample a result that need not pickle: functions in it count by their code, not by name."""
     functions = []
     with contextlib.suppress(_TooLarge):
         for _, leaf in _leaves(value):
@@ -65,10 +67,10 @@ def classify(a: Sample, b: Sample) -> Difference:
         worst = compare(a.text, b.text)
     if worst.kind is Kind.IDENTICAL:
         return Difference(Kind.DIFFERENT, "in a part that cannot be shown as text")
-    return dataclasses.replace(worst, evidence=quoting(worst))
+    return dataclasses.replace(worst, evidence=quoted_evidence(worst))
 
 
-def quoting(difference: Difference) -> str:
+def quoted_evidence(difference: Difference) -> str:
     """The evidence, with the two lines that differ unless it quotes them itself."""
     if difference.lines is None or "`" in difference.evidence:
         return difference.evidence
@@ -76,7 +78,7 @@ def quoting(difference: Difference) -> str:
     return f"{difference.evidence}: `{a}` against `{b}`"
 
 
-def _travels(leaf: object) -> bool:
+def _is_comparable(leaf: object) -> bool:
     return type(leaf) in (str, bytes, float, complex) or is_loopy(leaf) or is_array(leaf)
 
 

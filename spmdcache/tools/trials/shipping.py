@@ -21,7 +21,7 @@ from spmdcache.tools.trials.samples import sample_uncached
 # True while a trial imports the function's module, whose top level may be what sent it.
 unpacking = False
 
-_Home = tuple[str | None, list[str] | None]  # a module's file, and a package's folders
+_Location = tuple[str | None, list[str] | None]  # a module's file, and a package's folders
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -58,13 +58,13 @@ def pack(
             f"{name} and its arguments cannot be sent to another process ({error}):"
             " pass a function that builds what does not pickle"
         ) from error
-    return Call(pickle.dumps((name, site, sys.path, _homes(), buffer.getvalue())))
+    return Call(pickle.dumps((name, site, sys.path, _locations(), buffer.getvalue())))
 
 
 def perform(call: Call, recorder: Recorder) -> None:
     global unpacking
-    name, site, sys.path[:], homes, payload = pickle.loads(call.packed)
-    finder: Any = _Finder(homes)
+    name, site, sys.path[:], locations, payload = pickle.loads(call.packed)
+    finder: Any = _Finder(locations)
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
     recorder.origin = site
     unpacking = True
@@ -77,29 +77,29 @@ def perform(call: Call, recorder: Recorder) -> None:
         recorder.emit(Result(name, "..." if args or kwargs else "", site, "", {}, result, result))
 
 
-def _homes() -> dict[str, _Home]:
-    """pytest imports test modules under names that `sys.path` does not lead to."""
-    homes: dict[str, _Home] = {}
+def _locations() -> dict[str, _Location]:
+    """Where each loaded module is: pytest imports tests under names that `sys.path` lacks."""
+    locations: dict[str, _Location] = {}
     for name, module in sorted(sys.modules.copy().items(), reverse=True):  # children first
         namespace = vars(module) if type(module) is ModuleType else {}
         file, folders = namespace.get("__file__"), namespace.get("__path__")
         if namespace.get("__name__") != name:
             continue
         if str(file).endswith(".py"):
-            homes[name] = file, None if folders is None else list(folders)
-        elif file is None and any(each.startswith(f"{name}.") for each in homes):
-            homes[name] = None, list(folders or ())
-    return homes
+            locations[name] = file, None if folders is None else list(folders)
+        elif file is None and any(each.startswith(f"{name}.") for each in locations):
+            locations[name] = None, list(folders or ())
+    return locations
 
 
 class _Finder:
-    def __init__(self, homes: Mapping[str, _Home]) -> None:
-        self._homes = homes
+    def __init__(self, locations: Mapping[str, _Location]) -> None:
+        self._locations = locations
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name not in self._homes:
+        if name not in self._locations:
             return None
-        file, folders = self._homes[name]
+        file, folders = self._locations[name]
         if file is not None:
             return spec_from_file_location(name, file, submodule_search_locations=folders)
         spec = ModuleSpec(name, None)

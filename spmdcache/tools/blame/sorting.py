@@ -21,21 +21,21 @@ _NAMED = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 
 
-def hashes_alike_everywhere(item: Any) -> bool:
-    """True of small numbers and tuples of them; other types may too."""
+def hash_is_fixed(item: Any) -> bool:
+    """Whether `item` is known to hash alike in every process: small numbers, tuples of them."""
     if type(item) is tuple:
-        return all(map(hashes_alike_everywhere, item))
+        return all(map(hash_is_fixed, item))
     return type(item) in (int, bool, float) and abs(item) < _MACHINE_WORD
 
 
 def in_order(items: list[Any]) -> list[Any]:
     if all(type(item) is str for item in items):
         return sorted(items)
-    return sorted(items, key=_rank)
+    return sorted(items, key=_sort_key)
 
 
-def _rank(item: object, budget: int = _BUDGET) -> tuple[list[str], list[int]]:
-    """What `item` holds, breadth first; then, for ties, the age of its parts.
+def _sort_key(item: object, budget: int = _BUDGET) -> tuple[list[str], list[int]]:
+    """Sort by what `item` holds, breadth first, and break ties by the age of its parts.
 
     Breadth first puts what a constructor set before anything that was filled in later.
     """
@@ -44,14 +44,14 @@ def _rank(item: object, budget: int = _BUDGET) -> tuple[list[str], list[int]]:
     pending = deque([item])
     while pending and len(words) < budget:
         part = pending.popleft()
-        word, held = _open(part, budget)
+        word, held = _unpack(part, budget)
         words.append(word)
         pending.extend(itertools.islice(held, budget))
         ages.append(age(part))
     return words, ages
 
 
-def _open(part: Any, budget: int) -> tuple[str, Iterable[object]]:
+def _unpack(part: Any, budget: int) -> tuple[str, Iterable[object]]:
     """A word for `part`, and the objects it holds."""
     cls = type(part)
     if cls in _ATOMS:
@@ -65,8 +65,8 @@ def _open(part: Any, budget: int) -> tuple[str, Iterable[object]]:
         return cls.__name__, part
     if issubclass(cls, (set, frozenset, dict)):
         small = len(part) <= budget // 4
-        ranks = sorted(_rank(each, budget // 8)[0] for each in part) if small else len(part)
-        return f"{cls.__name__}{ranks}", ()
+        keys = sorted(_sort_key(each, budget // 8)[0] for each in part) if small else len(part)
+        return f"{cls.__name__}{keys}", ()
     state = _state(part, cls)
     return cls.__name__ + (_shown(part) if not state or _has_compiled_repr(cls) else ""), state
 
@@ -89,7 +89,7 @@ def _slots(cls: type) -> list[types.MemberDescriptorType]:
 
 
 def _has_compiled_repr(cls: type) -> bool:
-    """Then its content is out of Python's sight, as in a subclass of `str`."""
+    """If so, its attributes do not hold all its content, as in a subclass of `str`."""
     shows: object = cls.__repr__
     return shows is not object.__repr__ and not isinstance(shows, types.FunctionType)
 
