@@ -53,12 +53,12 @@ make_conda() {
 
 make_petsc() {
     make_conda petsc python=3.12 'petsc=*=*real*' petsc4py mpi4py mpich &&
-        python -m pip install -q -e "$root" pytest loopy 'islpy<2026.2'
+        python -m pip install -q -e "$root" pytest pytest-xdist loopy 'islpy<2026.2'
 }
 
 make_dolfinx() {
     make_conda dolfinx python=3.12 fenics-dolfinx=0.11 mpich &&
-        python -m pip install -q -e "$root" pytest
+        python -m pip install -q -e "$root" pytest pytest-xdist
 }
 
 # Firedrake and h5py are built against conda-forge's PETSc and HDF5, so without build
@@ -66,7 +66,7 @@ make_dolfinx() {
 make_firedrake() {
     make_conda firedrake python=3.12 'petsc=3.26.0=*real*' petsc4py=3.26.0 openmpi mpi4py \
         c-compiler cxx-compiler fortran-compiler cython numpy scipy pkg-config &&
-        python -m pip install -q -e "$root" pytest mpi-pytest matplotlib \
+        python -m pip install -q -e "$root" pytest pytest-xdist mpi-pytest matplotlib \
             'decorator<=4.4.2' fenics-ufl==2026.2 firedrake-fiat==2026.10 firedrake-rtree \
             immutabledict 'islpy<2026.2' libsupermesh loopy petsctools pkgconfig progress \
             pyadjoint-ad pybind11 pytools requests rtree sympy &&
