@@ -35,6 +35,8 @@ EVERY = os.environ.get("FIREDRAKE_SHIPPED_TESTS") == "all"
 if EVERY:
     SAMPLE = {ranks: [""] for ranks in (1, 2, 3, 4)}
 
+NEVER_STORED = "firedrake.find_compiler"
+
 PYTEST = """
 import os, sys
 os.environ["FIREDRAKE_DISABLE_OPTIONS_LEFT"] = "1"
@@ -53,11 +55,23 @@ def test_they_pass_cold_and_then_warm(new_launcher, ranks, modes):
     args = ["-xq", "--color=no", "-p", "no:cacheprovider", "-m", f"parallel[{ranks}]"]
     args += ["-k", f"not {BROKEN}", *(f"tests/firedrake/{test}" for test in SAMPLE[ranks])]
     args += LOPSIDED
-    for strict in modes:
-        job = launch(
-            PYTEST, ranks, args=args, env={"SPMD_STRICT": strict}, timeout=14400 if EVERY else 900
-        )
+
+    def run(strict):
+        """The names of the generators and builds that ran, from the summary at exit."""
+        env = {"SPMD_STRICT": strict, "SPMD_LOG": "info"}
+        job = launch(PYTEST, ranks, args=args, env=env, timeout=14400 if EVERY else 900)
         passed = [int(count) for count in re.findall(r"(\d+) passed", job.stdout)]
         assert len(passed) == ranks
         assert min(passed) >= len(SAMPLE[ranks])
-    assert any(launch.cache.iterdir())
+        counts = re.findall(r"summary: (\S+): .* (\d+) generated", job.stderr)
+        assert counts, job.stderr
+        return {name for name, count in counts if int(count)} - {NEVER_STORED}
+
+    assert run(modes[0])
+    stored = set(launch.cache.rglob("*.spmd"))
+    assert stored
+
+    generated = run(modes[1])
+    assert set(launch.cache.rglob("*.spmd")) == stored
+    if modes[1] == "0":  # strict mode generates again, to compare with what is stored
+        assert generated == set()
