@@ -21,7 +21,7 @@ from spmdcache.engine.observers import phase
 from spmdcache.engine.request import Origin, Request
 from spmdcache.errors import CacheMissError, GenerationError
 from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
-from spmdcache.mpi.pickling import Bytes, PickledResult, loads
+from spmdcache.mpi.pickling import Bytes, PickledResult
 from spmdcache.settings import Settings
 from spmdcache.store import Entry, open_store
 
@@ -53,7 +53,7 @@ def find(request: Request) -> PickledResult | None:
     for inputs in _candidates(request):
         if (payload := read(settings, key_of(name, _parts(request, inputs)))) is not None:
             try:
-                result = PickledResult(loads(payload, request), payload, Origin.DISK)
+                result = PickledResult(request.preview(payload), payload, Origin.DISK)
             except GenerationError as error:  # such as a class that has since been removed
                 log.logger.info("ignoring a stored entry: %s", error)
             else:

@@ -11,9 +11,10 @@ from spmdcache.engine.memory import Memory, MemoryEntry
 from spmdcache.engine.options import Options, Policy
 from spmdcache.engine.scope import Scope
 from spmdcache.engine.site import call_site
+from spmdcache.errors import GenerationError
 from spmdcache.keys.parts import Input, Inputs, Part, text_part
 from spmdcache.mpi.collectives import Collectives
-from spmdcache.mpi.pickling import PickledResult
+from spmdcache.mpi.pickling import UNREAD, Bytes, PickledResult, loads
 from spmdcache.settings import Settings, Strictness
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ class Request:
     # What producing the result turned out to use. None: the key says it all.
     inputs: Inputs | None = None
     storable = True
+    outdated: tuple[Bytes, ...] = ()  # stored pickles that some rank could not unpickle
     produced: tuple[Any, ...] = ()  # the producer's own output, on the ranks that ran it
     value: Any  # what the caller gets
 
@@ -164,6 +166,16 @@ class Request:
     def changes(self, recorded: Inputs) -> Iterable[tuple[Input, str]]:
         """The inputs that are no longer as recorded, with their states now."""
         return [pair for pair in self.present(recorded).items() if recorded[pair[0]] != pair[1]]
+
+    def preview(self, payload: Bytes) -> Any:
+        """The value of a stored result before it is shared, or `GenerationError` if it has none.
+
+        Unpickling may be collective, so it waits for the other ranks. A variant's result is plain
+        data, and must be known to be sound before it is too late to deal it to a rank of its kind.
+        """
+        if payload in self.outdated:
+            raise GenerationError(f"{self}: the result cannot be unpickled")
+        return loads(payload, self) if self.variant else UNREAD
 
     # Producing and sharing.
 

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from spmdcache.engine import disk
+from spmdcache.engine import disk, log
 from spmdcache.engine.observers import phase
 from spmdcache.engine.request import Origin, Request
-from spmdcache.mpi.collectives import Collectives
-from spmdcache.mpi.pickling import PickledResult, attempt, dumps, loads
+from spmdcache.mpi.collectives import Collectives, Outdated
+from spmdcache.mpi.pickling import Bytes, PickledResult, attempt, pack
 
 Results = Iterator[tuple[Request, PickledResult]]
 
@@ -23,34 +23,45 @@ def on_root(request: Request, ranks: Collectives) -> Results:
 
 def together(request: Request, ranks: Collectives) -> Results:
     """For generators that communicate: unless rank 0 can load it, all ranks run them."""
-    stored: list[PickledResult | None] = []
+    stored: list[PickledResult] = []
 
     def look() -> bool:
-        stored.append(disk.load(request))
-        return stored[0] is not None
+        stored.extend(filter(None, [disk.load(request)]))
+        return bool(stored)
 
-    if not ranks.ask_root(look, request):
+    def run() -> PickledResult:
+        if ranks.ask_root(look, request):
+            return share(request, ranks, stored.pop, again=run)
         value, error = attempt(lambda: request.produce(request.scope(together=True)))
         ranks.report(b"", request, error, together=True)
-    yield request, share(request, ranks, lambda: stored[0] or pickled(request, value))
+        return share(request, ranks, lambda: pickled(request, value))
+
+    yield request, run()
 
 
 def produce(request: Request) -> PickledResult:
     """Produce on this rank alone."""
-    payload = dumps(request.produce(request.scope()), request)  # the original is freed here
-    return PickledResult(loads(payload, request), payload, Origin.PRODUCED)
+    return pickled(request, request.produce(request.scope()))
 
 
 def pickled(request: Request, value: object) -> PickledResult:
-    """`value` as it comes through pickle, which is all that a warm run will get."""
-    payload = dumps(value, request)
-    return PickledResult(loads(payload, request), payload, Origin.PRODUCED)
+    """Callers get `value` as it comes through pickle, which is all that a warm run will get."""
+    return pack(value, request, Origin.PRODUCED)
 
 
 def share(
-    request: Request, ranks: Collectives, work: Callable[[], PickledResult], source: int = 0
+    request: Request,
+    ranks: Collectives,
+    work: Callable[[], PickledResult],
+    source: int = 0,
+    again: Callable[[], PickledResult] | None = None,
 ) -> PickledResult:
-    """Run `work` on one rank, and have every rank's request accept the result."""
+    """Run `work` on one rank, and have every rank's request accept the result.
+
+    A stored result that does not unpickle is passed over: `again`, or else rank 0, finds another.
+    """
+
+    sent: list[Bytes] = []
 
     def accept(result: PickledResult) -> None:
         if result.note is not None and ranks.rank != source:
@@ -59,7 +70,14 @@ def share(
 
     def noted() -> PickledResult:
         result = work()
+        sent.append(result.payload)
         return result if (note := request.note()) is None else result._replace(note=note)
 
-    with phase("broadcast"):
-        return ranks.from_rank(source, noted, request, accept)
+    try:
+        with phase("broadcast"):
+            return ranks.from_rank(source, noted, request, accept, Origin.DISK)
+    except Outdated as error:
+        if sent:
+            log.logger.info("ignoring a stored entry: %s", error)
+            request.outdated += tuple(sent)
+    return again() if again else next(on_root(request, ranks))[1]

@@ -21,7 +21,7 @@ from spmdcache.errors import (
 from spmdcache.keys import content_digest
 from spmdcache.languages import canonical
 from spmdcache.mpi.collectives import Collectives, Factions
-from spmdcache.mpi.pickling import PickledResult, attempt, dumps, loads, pack
+from spmdcache.mpi.pickling import PickledResult, attempt, dumps
 from spmdcache.settings import Settings, Strictness
 
 TYPE_CHECKING = False
@@ -63,22 +63,31 @@ def compared(request: Request, context: Context) -> Results:
     output, mismatch = compare_ranks(ranks, work, subject, request, together=policy.together)
     if mismatch is not None and policy.verify is True:
         raise CodeMismatchError(*mismatch)
-    disputed: list[PickledResult] = []
+    found: list[PickledResult] = []
+    inputs = request.inputs
 
     def choose() -> PickledResult:
         fresh = pickled(request, output.value)
         stored = disk.find(request) if mismatch is None else None
         if stored is None:
             return fresh
-        if _means_the_same(request, stored, fresh):
-            return stored._replace(tag=Origin.CONFIRMED)  # the spelling that other runs get
-        disputed.append(stored)
-        return fresh._replace(tag=Origin.DISPUTED)
+        found.append(stored)
+        same = stored.payload == fresh.payload
+        return fresh._replace(tag=Origin.CONFIRMED if same else Origin.DISPUTED)
 
     result = share(request, ranks, choose)
     if result.tag == Origin.DISPUTED:
+        try:
+            stored = ranks.from_rank(0, found.pop, request)
+        except GenerationError:  # such as a class that has since been removed
+            result, request.inputs = result._replace(tag=Origin.PRODUCED), inputs
+        else:
+            if ranks.ask_root(lambda: _means_the_same(request, stored, result), request):
+                result = stored._replace(tag=Origin.CONFIRMED)  # the spelling that other runs get
+                ranks.everywhere(lambda: request.accept(result), request)
+    if result.tag == Origin.DISPUTED:
         mismatch = ranks.ask_root(
-            lambda: _against_stored(request, output, disputed[0], subject, ranks), request
+            lambda: _against_stored(request, output, stored, subject, ranks), request
         )
         if policy.verify is True:
             raise CodeMismatchError(*mismatch)
@@ -138,28 +147,27 @@ def _explain(
     from spmdcache.report.dump import Variant
 
     sampled = factions[:_MOST_VARIANTS]
-    samples = ranks.to_root(
-        sampled, lambda: (_portable(output), output.comparable, environment.describe()), what
-    )
+
+    def gather(code: object) -> list[Any]:
+        return ranks.to_root(
+            sampled, lambda: (code, output.comparable, environment.describe()), what
+        )
+
+    try:
+        samples = gather(output.raw)
+    except GenerationError:  # only what `canonical=` makes of it comes through pickle
+        samples = gather(output.value)
 
     def report() -> Mismatch:
         pairs = zip(sampled, samples, strict=True)
-        variants = [Variant(members, *loads(sample, what)) for members, sample in pairs]
+        variants = [Variant(members, *sample) for members, sample in pairs]
         unseen = len(factions) - len(sampled)
         return _report(subject, ranks, variants, unseen=unseen)._replace(groups=factions)
 
     return ranks.ask_root(report, what)
 
 
-def _portable(output: Output) -> Any:
-    """The raw output, unless only what `canonical=` makes of it pickles."""
-    _, error = attempt(lambda: pack(output.raw, ""))
-    return output.raw if error is None else output.value
-
-
 def _means_the_same(request: Request, stored: PickledResult, fresh: PickledResult) -> bool:
-    if stored.payload == fresh.payload:
-        return True
     # Made canonical again, since an earlier release may have had another canonical form.
     rewritten = request.producer.options.canonical is True
     earlier = canonical.for_caller(stored.value) if rewritten else stored.value

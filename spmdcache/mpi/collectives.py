@@ -12,7 +12,17 @@ from typing import Any, NoReturn, TypeVar
 from spmdcache.errors import CollectiveTimeoutError, GenerationError, KeyMismatchError
 from spmdcache.mpi import communicators
 from spmdcache.mpi.channel import Channel
-from spmdcache.mpi.pickling import Bytes, Failure, PickledResult, attempt, dumps, loads, pack
+from spmdcache.mpi.failures import Failure
+from spmdcache.mpi.pickling import (
+    UNREAD,
+    Bytes,
+    PickledResult,
+    attempt,
+    dumps,
+    is_plain,
+    pack,
+    unpickled,
+)
 from spmdcache.ranks import named
 from spmdcache.settings import LEAST_STRICT_FIRST, Settings
 
@@ -24,6 +34,10 @@ Claims = dict[bytes, list[int]]  # the ranks that make each claim
 _CLAIM_BYTES = 40
 _NOTHING_FOLLOWS = -1
 _VOTE_AGAIN = b"v".ljust(_CLAIM_BYTES)
+
+
+class Outdated(Exception):
+    """A stored result no longer unpickles, as when its class has been removed."""
 
 
 class _Step(bytes, enum.Enum):
@@ -143,29 +157,43 @@ class Collectives:
         work: Callable[[], PickledResult],
         what: object,
         accept: Callable[[PickledResult], None] = lambda result: None,
+        stored_tag: int | None = None,
     ) -> PickledResult:
-        """Run `work` on rank `source`, and `accept` on every rank with its result."""
+        """Run `work` on rank `source`. Then every rank unpickles its result, and runs `accept`.
+
+        If a result with the `stored_tag` does not unpickle on some rank, all raise `Outdated`.
+        """
         if self.channel is None:
-            accept(own := work())
-            return own
-        self.channel.check(what)
+            sent, error = work(), None
+        else:
+            self.channel.check(what)
+            sent, error = self._send(source, work, what)
+
+        def receive() -> PickledResult:
+            accept(received := unpickled(sent, what))
+            return received
+
+        follows = sent.tag != _NOTHING_FOLLOWS
+        result, error = attempt(receive) if follows else (None, error)
+        try:
+            self.report(b"", what, error, together=follows)
+        except GenerationError as failure:
+            if sent.tag == stored_tag:
+                raise Outdated(failure) from None
+            raise
+        assert result is not None
+        return result
+
+    def _send(
+        self, source: int, work: Callable[[], PickledResult], what: object
+    ) -> tuple[PickledResult, BaseException | None]:
+        assert self.channel is not None
         result, error = attempt(work) if self.rank == source else (None, None)
         payload, tag = (result.payload, result.tag) if result else (b"", _NOTHING_FOLLOWS)
         note: Bytes = pickle.dumps(result.note) if result and result.note is not None else b""
         payload, tag, note = self.channel.broadcast(source, what, payload, tag, note)
-
-        def receive() -> PickledResult:
-            received = result or PickledResult(
-                loads(payload, what), payload, tag, pickle.loads(note) if note else None
-            )
-            accept(received)
-            return received
-
-        if tag != _NOTHING_FOLLOWS:
-            result, error = attempt(receive)
-        self.report(b"", what, error)
-        assert result is not None
-        return result
+        noted = pickle.loads(note) if note and not result else None
+        return result or PickledResult(UNREAD, payload, tag, noted), error
 
     def from_each(self, factions: Factions, work: Callable[[], T], what: object) -> list[T]:
         """What `work` gives on the first rank of each faction, on all ranks."""
@@ -173,12 +201,19 @@ class Collectives:
         return [self.from_rank(rank, lambda: pack(work(), what), what).value for rank in sources]
 
     def to_root(self, factions: Factions, work: Callable[[], object], what: object) -> list[Any]:
-        """As `from_each`, but as pickles, and to rank 0 alone."""
+        """As `from_each`, but only rank 0 keeps the values. Plain data goes to it alone."""
         sources = [ranks[0] for ranks in factions]
         own = self.everywhere(lambda: dumps(work(), what) if self.rank in sources else b"", what)
-        if self.channel is None:
-            return [own]
-        return [self.channel.deliver(source, own, what) for source in sources]
+        has_objects = self.maximum([bool(own) and not is_plain(own)], what)[0]
+
+        def fetch(source: int) -> Any:
+            if has_objects or self.channel is None:  # unpickling them may take all ranks
+                value = self.from_rank(source, lambda: PickledResult(UNREAD, own), what).value
+                return None if self.rank else value
+            data = self.channel.deliver(source, own, what)
+            return None if self.rank else pickle.loads(data)
+
+        return [fetch(source) for source in sources]
 
     def maximum(self, numbers: Sequence[float], what: object) -> list[float]:
         if self.channel is None:
@@ -249,5 +284,6 @@ class Collectives:
         raised = error if self.rank == source else copy
         assert raised is not None
         trace = f"; rank {source}'s traceback:\n{failure.trace}" if failure.trace else ""
-        raised.add_note(f"  {origin}{trace if self.rank != source else ''}")
+        with contextlib.suppress(Exception):  # its class may forbid new attributes
+            raised.add_note(f"  {origin}{trace if self.rank != source else ''}")
         raise raised

@@ -1,21 +1,24 @@
-"""Results and exceptions as bytes. Pickling comes before sending, so it can fail safely."""
+"""Results as bytes. Pickling comes before sending, so it can fail safely.
+
+Unpickling comes after it, on the sender too: it may be collective, so all ranks do it at one point.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import io
 import pickle
-import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from spmdcache import formats
-from spmdcache.errors import GenerationError, SPMDError
+from spmdcache.errors import GenerationError
 
 T = TypeVar("T")
 Bytes = bytes | bytearray | memoryview
 
 _PROTOCOL = 5
+
+UNREAD: Any = object()  # a result's value until it has been shared
 
 
 class PickledResult(NamedTuple):
@@ -40,7 +43,7 @@ def dumps(value: object, what: object) -> bytes:
         return pickle.dumps(value, _PROTOCOL)
     except Exception as error:
         raise GenerationError(
-            f"{what}: the result does not pickle, so it cannot be shared ({_one_line(error)})\n"
+            f"{what}: the result does not pickle, so it cannot be shared ({one_line(error)})\n"
             "  return source or plain data, and build other objects from it after the call"
         ) from error
 
@@ -61,41 +64,31 @@ def loads(payload: Bytes, what: object) -> Any:
             return _MovedNames(io.BytesIO(payload)).load()
     except Exception as error:
         raise GenerationError(
-            f"{what}: the result cannot be unpickled ({_one_line(error)})\n"
+            f"{what}: the result cannot be unpickled ({one_line(error)})\n"
             "  its classes must import, and rebuild their instances, on every rank"
         ) from error
 
 
-def pack(value: object, what: object) -> PickledResult:
-    payload = dumps(value, what)
-    return PickledResult(loads(payload, what), payload)
+class _NoNames(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        raise LookupError(name)
 
 
-class Failure(NamedTuple):
-    """An exception on its way to the other ranks."""
-
-    summary: str
-    trace: str
-    kind: str
-    pickled: bytes
-
-    @classmethod
-    def of(cls, error: BaseException) -> Failure:
-        pickled = b""
-        with contextlib.suppress(Exception):
-            pickled = pickle.dumps(error, _PROTOCOL)
-        # Our own errors say it all, unless they stand for one in the user's code.
-        told = isinstance(error, SPMDError) and error.__cause__ is None
-        trace = "" if told else "".join(traceback.format_exception(error)).rstrip()
-        return cls(_one_line(error), trace, type(error).__qualname__, pickled)
-
-    def rebuild(self) -> BaseException | None:
-        """The exception, or None if it does not come back as the same type."""
-        error, _ = attempt(lambda: pickle.loads(self.pickled))
-        same = isinstance(error, BaseException) and type(error).__qualname__ == self.kind
-        return error if same else None
+def is_plain(payload: Bytes) -> bool:
+    """Whether unpickling runs no class's code."""
+    return attempt(_NoNames(io.BytesIO(payload)).load)[1] is None
 
 
-def _one_line(error: BaseException) -> str:
+def pack(value: object, what: object, tag: int = 0) -> PickledResult:
+    return PickledResult(UNREAD, dumps(value, what), tag)
+
+
+def unpickled(result: PickledResult, what: object) -> PickledResult:
+    if result.value is not UNREAD:
+        return result
+    return PickledResult(loads(result.payload, what), *result[1:])
+
+
+def one_line(error: BaseException) -> str:
     text, _ = attempt(lambda: str(error))
     return f"{type(error).__name__}: {text}".partition("\n")[0]
