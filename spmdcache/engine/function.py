@@ -50,6 +50,7 @@ class CachedFunction(Producer):
         if PLAIN.issuperset(map(type, inputs)):
             return (self, code.digest, inputs), code, names, inputs, _UNUSED_ENCODER
         encoder = KeyEncoder(self.identity.ignore)
+        encoder.for_host = self.identity.opaque
         tokens: list[Hashable] = []
         try:
             for value in inputs:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spmdcache.engine.options import Options
-from spmdcache.mpi.communicators import attribute_of
+from spmdcache.mpi.communicators import attribute_of, held_by
 
 Values = tuple[Any, ...]
 Finder = Callable[[Values, Values, dict[str, Any]], Any]
@@ -92,6 +92,6 @@ def _finder(comm: Any, comm_at: int | None, parameters: list[inspect.Parameter])
         found = kwargs.get("comm") if comm_at is None else values[comm_at]
         if found is not None:
             return found
-        return attribute_of(values[0] if first_is_named else args and args[0])
+        return held_by(values[0] if first_is_named else args and args[0])
 
     return find

@@ -46,7 +46,8 @@ def produce(request: Request) -> PickledResult:
 
 def pickled(request: Request, value: object) -> PickledResult:
     """Callers get `value` as it comes through pickle, which is all that a warm run will get."""
-    return pack(value, request, Origin.PRODUCED)
+    is_step = request.producer.options.identity is not None  # a host answers for its own results
+    return pack(value, request, Origin.PRODUCED, exactly=not is_step)
 
 
 def share(

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     )
     from spmdcache.host.integration import Integration, Patches
     from spmdcache.host.steps import step
+    from spmdcache.keys import step_fingerprint
     from spmdcache.keys.origin import checkouts, register_packages
     from spmdcache.languages import Language, register_language
     from spmdcache.languages.difference import Kind
@@ -60,6 +61,7 @@ __all__ = [
     "spans",
     "split_by",
     "step",
+    "step_fingerprint",
     "strictness",
 ]
 
@@ -70,6 +72,7 @@ _MODULES = {
     "split_by strictness",
     "host.integration": "Integration Patches",
     "host.steps": "step",
+    "keys": "step_fingerprint",
     "keys.origin": "checkouts register_packages",
     "languages": "Language register_language",
     "languages.difference": "Kind",

@@ -13,7 +13,17 @@ __all__ = ["Part", "changed_parts", "content_digest", "fingerprint", "register_k
 
 def fingerprint(obj: object) -> str:
     """A digest of `obj` that does not depend on the hash seed, addresses or object counters."""
+    return _fingerprint(obj, KeyEncoder())
+
+
+def step_fingerprint(obj: object) -> str:
+    """`fingerprint`, as a host's step keys `obj`: without what users add to UFL's classes."""
     encoder = KeyEncoder()
+    encoder.for_host = True
+    return _fingerprint(obj, encoder)
+
+
+def _fingerprint(obj: object, encoder: KeyEncoder) -> str:
     try:
         return hexdigest(encoder.digest(obj) + encoder.relations())
     except UnkeyableError as error:

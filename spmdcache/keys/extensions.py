@@ -21,3 +21,11 @@ providers: list[Callable[[type], list[Extension]]] = []
 def extensions_for(cls: type) -> list[Extension]:
     """The extensions that apply to `cls`, in the order in which to try them."""
     return [extension for provider in providers for extension in provider(cls)]
+
+
+class WithSubclasses(NamedTuple):
+    """A language's key, and the objects in the value whose classes the user derived."""
+
+    key: object
+    objects: Sequence[object]
+    places: Sequence[str]  # where in the value they stand

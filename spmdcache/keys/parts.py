@@ -6,10 +6,14 @@ import dataclasses
 import enum
 import hashlib
 import reprlib
+import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from spmdcache.keys.attributes import optional
 from spmdcache.keys.extensions import extensions_for
+
+_NAMED = (type, types.MethodType)
 
 
 class Part(NamedTuple):
@@ -82,7 +86,9 @@ class _Brief(reprlib.Repr):
         if cls.__module__ == "numpy" and hasattr(x, "shape"):
             small = getattr(x, "size", 0) <= self.maxlist
             return " ".join(repr(x).split()) if small else f"<{x.dtype} array of shape {x.shape}>"
-        if isinstance(getattr(x, "__qualname__", None), str):
+        if isinstance(
+            x.__qualname__ if isinstance(x, _NAMED) else optional(x, "__qualname__"), str
+        ):
             return str(x.__qualname__)
         if dataclasses.is_dataclass(x) and level > 0:
             names = [field.name for field in dataclasses.fields(x)]

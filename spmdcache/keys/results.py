@@ -14,6 +14,10 @@ class _ContentEncoder(Encoder):
 
     __slots__ = ()
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.thorough = False  # what a class does not pickle, such as a timing, may differ
+
     def definition(self, value: Any) -> object:
         return module_of(value), getattr(value, "__qualname__", value.__name__)
 

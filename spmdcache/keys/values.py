@@ -1,16 +1,19 @@
 """Digests of values that are equal in every process.
 
 Every encoding starts with a tag and has a known length, so no two values run together.
+State that a rule would leave out is appended to its node, and only if there is some, so that
+the digests of ordinary values stay as they were released.
 """
 
 from __future__ import annotations
 
-import copyreg
 import enum
 import functools
+import gc
 import itertools
 import logging
 import os
+import pathlib
 import struct
 import sys
 import types
@@ -19,7 +22,10 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from spmdcache.errors import UnkeyableError
-from spmdcache.keys.extensions import Extension, extensions_for
+from spmdcache.keys import attributes, symbolic, templates
+from spmdcache.keys.attributes import Recipe, added, added_classes, content, is_library, optional
+from spmdcache.keys.extensions import Extension, WithSubclasses, extensions_for
+from spmdcache.keys.memos import codes, uses
 from spmdcache.keys.relations import Related, Unordered, relations
 
 MAX_DEPTH = 100_000
@@ -92,8 +98,8 @@ class _Frame:
 
 
 def is_ambient(value: object) -> bool:
-    """Whether `value` is a communicator or a logger, neither of which affects a result."""
-    return _rule_for(type(value)) is _ambient  # type: ignore[arg-type]
+    """Whether `value` is a communicator or a logger, and holds nothing else."""
+    return _rule_for(type(value)) is _ambient and not _carried(value)  # type: ignore[arg-type]
 
 
 def is_definition(value: object) -> bool:
@@ -104,13 +110,15 @@ def is_definition(value: object) -> bool:
 class Encoder:
     """Digests values, without recursion. Subclasses say what functions and classes mean."""
 
-    __slots__ = ("_seen", "packages", "related")
+    __slots__ = ("_seen", "for_host", "packages", "related", "thorough")
 
     def __init__(self) -> None:
         # Holding each value keeps its address from being reused while this encoder lives.
         self._seen: dict[int, tuple[object, bytes]] = {}
         self.related: list[Related] = []  # the values with counters, in order
         self.packages: set[str] = set()
+        self.for_host = False  # a compiler reads nothing that users add to its language's classes
+        self.thorough = True  # whether what subclasses add, or pickle leaves out, counts
 
     def definition(self, value: Any) -> object:
         """A value that stands for the function, class or module `value`."""
@@ -193,18 +201,132 @@ _CONTAINERS: dict[type, Rule] = {
 }
 
 
-def _ambient(encoder: Encoder, value: object) -> bytes:
-    return b"A"
+class _Comparer(Encoder):
+    """Tells whether values are alike within this process."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.thorough = False
+
+    def definition(self, value: Any) -> object:
+        return id(value.__code__ if isinstance(value, types.FunctionType) else value)
+
+    def attempt(self, value: object) -> bytes | None:
+        try:
+            return self.digest(value)
+        except UnkeyableError:
+            return None
+
+
+def same(one: object, other: object) -> bool:
+    return one is other or _Comparer().attempt(one) == _Comparer().attempt(other)
+
+
+def _is_handle(value: object) -> bool:
+    """Whether `value` is a lock, a stream or the like. Data beside one is not: it is refused."""
+    if type(value) in ATOMS:
+        return False
+    if type(value) in _CONTAINERS:
+        items: Any = value.values() if isinstance(value, dict) else value
+        return bool(items) and all(type(i) not in _CONTAINERS and _is_handle(i) for i in items)
+    return is_library(type(value)) and _Comparer().attempt(value) is None
+
+
+def _plus(node: Node, more: dict[str, Any]) -> Node:
+    """`node` with the state that its rule does not cover, if there is any."""
+    if not more:
+        return node
+    kept = [(name, more[name]) for name in sorted(more) if not _is_handle(more[name])]
+    return Node(node.tag + b"+", [*node.children, kept]) if kept else node
+
+
+def _subclass_state(value: object) -> dict[str, Any]:
+    """What `value` has beyond the class that its rule was written for."""
+    cls: type = type(value)
+    more = added(value)
+    if added_classes(cls) and (more or not is_library(cls)):
+        more["its class"] = cls
+    return more
+
+
+def _and_subclass(rule: Callable[[Encoder, Any], Node]) -> Rule:
+    return lambda encoder, value: _plus(
+        rule(encoder, value), _subclass_state(value) if encoder.thorough else {}
+    )
+
+
+def _ambient(encoder: Encoder, value: object) -> bytes | Node:
+    more = encoder.thorough and _carried(value)
+    return _plus(Node(b"ambient", [type(value).__qualname__]), more) if more else b"A"
+
+
+def _carried(value: object) -> dict[str, Any]:
+    """The data on a logger or a communicator that takes no part in logging or communicating."""
+    cls: type = type(value)
+    own = added_classes(cls)
+    found = {name: item for base in reversed(own) for name, item in vars(base).items()}
+    found = added(value, found | attributes.attributes(value))
+    return {
+        name: item
+        for name, item in found.items()
+        if name not in _in_service(cls)
+        and not (callable(item) or hasattr(type(item), "__get__") or _is_handle(item))
+        and _rule_for(type(item)) is not _ambient  # type: ignore[arg-type]
+    }
+
+
+@functools.lru_cache(maxsize=256)
+def _in_service(cls: type) -> frozenset[str]:
+    """The attributes that overriding methods use, such as a prefix, which may differ by rank."""
+    known = [base for base in cls.__mro__ if base not in added_classes(cls)]
+    inherited = {"tompi4py"}.union(*map(vars, known))
+    names = {"rank", "_rank", *inherited, *attributes.declared(cls, known=True)}
+    for base in added_classes(cls):
+        for name in inherited.intersection(vars(base)) - {"__init__", "__new__"}:
+            for use in map(uses, codes(vars(base)[name])):
+                names |= use.read | use.assigned
+    return frozenset(names)
 
 
 def _definition(encoder: Encoder, value: object) -> Node:
     return Node(b"definition", [encoder.definition(value)])
 
 
-def _attributes(*names: str) -> Rule:
+def _attributes(*names: str) -> Callable[[Encoder, Any], Node]:
     return lambda encoder, value: Node(
-        b"attributes", [type(value).__name__, *(getattr(value, name, None) for name in names)]
+        b"attributes", [type(value).__name__, *(optional(value, name) for name in names)]
     )
+
+
+def _template(encoder: Encoder, value: Any) -> Node:
+    node = _attributes(*templates.ALWAYS)(encoder, value)
+    return (
+        _plus(node, templates.options(value) | _subclass_state(value)) if encoder.thorough else node
+    )
+
+
+def _enum(encoder: Encoder, value: Any) -> Node:
+    more = added(value) if encoder.thorough else {}
+    # A member of `int` or `str` can be another number or text than its value.
+    if (own := content(value)) is not None and not same(own, value._value_):
+        more |= {} if is_library(type(value)) or not encoder.thorough else {"its content": own}
+    return _plus(Node(b"enum", [type(value), value.name, value.value]), more)
+
+
+def _path(encoder: Encoder, value: Any) -> Node:
+    cls: type = type(value)
+    try:
+        node = Node(b"path", [os.fspath(value)])
+    except Exception:  # it is a path only at times
+        return _instance(encoder, value)
+    if not encoder.thorough:
+        return node
+    more = added(value)
+    if added_classes(cls) or isinstance(value, pathlib.PureWindowsPath):
+        more |= {"its class": cls, "its content": content(value)}
+    return _plus(node, more)
 
 
 def _buffer(encoder: Encoder, value: memoryview) -> Node | bytes:
@@ -216,9 +338,17 @@ def _buffer(encoder: Encoder, value: memoryview) -> Node | bytes:
 def _array(encoder: Encoder, value: Any) -> Node:
     from spmdcache.keys import arrays
 
-    mask = getattr(value, "mask", None)
-    extra = _without_memos(value, getattr(value, "__dict__", None)) if mask is None else mask
-    return Node(b"array", [type(value).__name__, *arrays.contents(value), extra])
+    cls: type = type(value)
+    mask, own = optional(value, "mask"), optional(value, "__dict__")
+    extra = _without_memos(value, own) if mask is None else mask
+    node = Node(b"array", [cls.__name__, *arrays.contents(value), extra])
+    if not encoder.thorough:
+        return node
+    more = arrays.beyond_contents(value)
+    if own is not None or added_classes(cls):
+        counted = own or () if mask is None else ()
+        more |= {name: item for name, item in _subclass_state(value).items() if name not in counted}
+    return _plus(node, more)
 
 
 def _method(encoder: Encoder, value: Any) -> Node:
@@ -229,7 +359,7 @@ def _method(encoder: Encoder, value: Any) -> Node:
     if isinstance(owner, types.ModuleType):
         encoder.packages.add(owner.__name__.partition(".")[0])
         owner = owner.__name__
-    return Node(b"method", [getattr(value, "__func__", value.__name__), owner])
+    return Node(b"method", [optional(value, "__func__") or value.__name__, owner])
 
 
 def _set_subclass(encoder: Encoder, value: Any) -> Node:
@@ -244,18 +374,64 @@ def _instance(encoder: Encoder, value: Any) -> Node:
     if cls is object:
         raise UnkeyableError("a bare object() has nothing but its address")
     try:
-        reducer = copyreg.dispatch_table.get(cls)
-        recipe = reducer(value) if reducer else value.__reduce_ex__(4)
+        recipe = _recipe(value)
     except Exception as error:
         name = f"{cls.__module__}.{cls.__qualname__}"
         raise UnkeyableError(f"a {name} has no identity outside this process") from error
     if isinstance(recipe, str):
-        module = getattr(value, "__module__", None)
+        module = optional(value, "__module__")
         encoder.packages.add(str(module).partition(".")[0])
-        return Node(b"global", [cls, module, recipe, getattr(value, "__wrapped__", None)])
-    build, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
-    state = _without_memos(value, encoder.state(value, state))
-    return Node(b"object", [cls, build, arguments, state, list(items or ()), list(pairs or ())])
+        node = Node(b"global", [cls, module, recipe, optional(value, "__wrapped__")])
+        return _plus(node, _behind_name(value, recipe)) if encoder.thorough else node
+    state = encoder.state(value, recipe.state)
+    items, pairs = list(recipe.items or ()), list(recipe.pairs or ())
+    kept = _without_memos(value, state)
+    node = Node(b"object", [cls, recipe.build, recipe.arguments, kept, items, pairs])
+    more = {}
+    if attributes.pickles_its_own_way(cls):
+        if symbolic.is_expression(cls) and not isinstance(encoder, _Comparer):
+            more = symbolic.beyond_args(value, same)
+        if encoder.thorough and (
+            missing := attributes.left_out(value, recipe._replace(state=state))
+        ):
+            more |= attributes.not_passed(value, recipe, missing)
+    if encoder.thorough and attributes.overrides(cls, _SHOW_CONTENT):
+        own = content(value)
+        if own is not None and not _holds(recipe._replace(items=items, pairs=pairs), own):
+            more["its content"] = own
+    return _plus(node, more)
+
+
+_SHOW_CONTENT = (*attributes.REDUCERS, "__iter__", "items")
+
+
+def _recipe(value: Any) -> Recipe | str:
+    try:
+        return attributes.recipe_of(value, 4)
+    except Exception:
+        # A __getattr__ may raise for an empty slot, and an entry may hide a dict's `items`.
+        cls: type = type(value)
+        is_open = hasattr(cls, "__getattr__") or optional(value, "__dict__") is value
+        is_plain = is_open and attributes.is_plain_python(cls)
+        if not is_plain or attributes.pickles_its_own_way(cls):
+            raise
+        return Recipe(cls, (content(value),), attributes.attributes(value))
+
+
+def _holds(recipe: Recipe, own: Any) -> bool:
+    """Whether `recipe` has the content of an instance of a built-in type's subclass."""
+    if type(own) is tuple and [*map(id, own)] == [*map(id, recipe.arguments[1:])]:
+        return True  # a named tuple
+    candidates = [recipe.items, recipe.pairs, *attributes.members(recipe)]
+    shapes = (list(each.items()) if type(each) is dict else each for each in candidates)
+    return any(type(each) is type(own) and same(each, own) for each in shapes)
+
+
+def _behind_name(value: Any, name: str) -> dict[str, Any]:
+    """The state of an object that pickles as a global's name, if its version does not fix it."""
+    if type(value).__module__ == "numpy" and name.endswith("(vectorized)"):  # from frompyfunc
+        return {"its function": [*filter(callable, gc.get_referents(value))], "shape": value.types}
+    return {} if is_library(type(value)) else added(value)
 
 
 def _without_memos(value: object, state: object) -> object:
@@ -268,6 +444,7 @@ def _without_memos(value: object, state: object) -> object:
         name: state[name]
         for name in state
         if not name.startswith("_memoize_dic_")
+        and not (name in symbolic.CACHES and symbolic.is_expression(type(value)))
         and not isinstance(getattr(type(value), name, None), functools.cached_property)
     }
     return kept or None
@@ -277,12 +454,12 @@ _BY_BASE: tuple[tuple[Any, Rule], ...] = (
     ((logging.Logger, logging.LoggerAdapter), _ambient),
     ((type, types.FunctionType, types.ModuleType, types.CodeType), _definition),
     ((types.MethodType, types.BuiltinFunctionType), _method),
-    ((staticmethod, classmethod), _attributes("__func__")),
-    (property, _attributes("fget", "fset", "fdel")),
-    (functools.cached_property, _attributes("func")),
-    (enum.Enum, lambda _, value: Node(b"enum", [type(value), value.name, value.value])),
-    (os.PathLike, lambda _, value: Node(b"path", [os.fspath(value)])),
-    (itertools.count, lambda _, value: Node(b"count", [repr(value)])),
+    ((staticmethod, classmethod), _and_subclass(_attributes("__func__"))),
+    (property, _and_subclass(_attributes("fget", "fset", "fdel"))),
+    (functools.cached_property, _and_subclass(_attributes("func"))),
+    (enum.Enum, _enum),
+    (os.PathLike, _path),
+    (itertools.count, _and_subclass(lambda _, value: Node(b"count", [repr(value)]))),
     (types.MappingProxyType, lambda _, value: Node(b"proxy", [dict(value)])),
     (
         (type({}.keys()), type({}.values()), type({}.items())),
@@ -306,7 +483,7 @@ def _rule_for(cls: type) -> Rule:
     if ("spmdcache.engine.decorator", "Cached") in bases:
         return _definition
     if ("mako.template", "Template") in bases:  # its state holds its own address
-        return _attributes("source", "imports", "default_filters", "strict_undefined")
+        return _template
     if bases & {("numpy", "ndarray"), ("numpy", "generic")}:
         return _array
     rule = next((rule for base, rule in _BY_BASE if issubclass(cls, base)), _instance)
@@ -321,6 +498,18 @@ def _wraps_communicator(cls: type) -> bool:
     return any(base.__name__ == "Comm" and "tompi4py" in vars(base) for base in cls.__mro__)
 
 
+def _derived(value: object) -> object:
+    """The class and the attributes of a language's object, where the user's subclass gave them."""
+    cls: type = type(value)
+    own = attributes.declared(cls, known=False)
+    return cls, [
+        (name, item)
+        for name, item in sorted(added(value).items())
+        # A framework attaches objects of its own from outside the class.
+        if (name in own or (type(item) in ATOMS and name[0] != "_")) and not _is_handle(item)
+    ]
+
+
 def _extended(extension: Extension, fallback: Rule) -> Rule:
     package, key, counters, _ = extension
     if key is None:
@@ -333,6 +522,10 @@ def _extended(extension: Extension, fallback: Rule) -> Rule:
         encoder.packages.add(package)
         if counters:
             encoder.related.append(functools.partial(counters, value))
+        if type(description) is WithSubclasses:
+            description, objects, places = description
+            if encoder.thorough and not encoder.for_host:
+                return Node(b"subclassed", [description, places, *map(_derived, objects)])
         if type(description) is str:
             return _blob(b"D", description.encode("utf-8", "surrogatepass"))
         return Node(b"described", [description])

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Container, Iterable
 from typing import Any, TypeVar
 
+from spmdcache.keys import attributes
 from spmdcache.languages import languages_with
 
 T = TypeVar("T")
@@ -57,6 +58,22 @@ def _names(names: Iterable[str]) -> frozenset[str]:
     return frozenset([names] if isinstance(names, str) else names)
 
 
+def _like(original: Any, duplicate: Any) -> Any:
+    """`duplicate` with the attributes that copying left out, or `original` if it is no copy."""
+    if (
+        type(duplicate) is not type(original)
+        or attributes.optional(original, "__dict__") is original
+    ):
+        return original
+    has = attributes.attributes(duplicate)
+    for name, item in attributes.added(original).items():
+        # A container may be the duplicate's own index of its items, which must not be shared.
+        is_container = type(item) in (list, dict, set)
+        if has.get(name) is not item:
+            attributes.assign(duplicate, {name: item.copy() if is_container else item})
+    return duplicate
+
+
 class _Walk:
     """Canonicalizes the values whose language's `compare_only` is among those given.
 
@@ -99,26 +116,28 @@ class _Walk:
         return self._container(obj)
 
     def _container(self, obj: Any) -> Any:
-        if type(obj) is tuple or (isinstance(obj, tuple) and hasattr(obj, "_make")):
+        if type(obj) is tuple or (isinstance(obj, tuple) and hasattr(type(obj), "_make")):
             changed = self._changes(enumerate(obj))
             items = (changed.get(index, item) for index, item in enumerate(obj))
-            return getattr(obj, "_make", tuple)(items) if changed else obj
+            return _like(obj, tuple.__new__(type(obj), items)) if changed else obj
         assign: Callable[[Any, Any, Any], None]
         if isinstance(obj, (list, dict)):
-            changed = self._changes(obj.items() if isinstance(obj, dict) else enumerate(obj))
+            changed = self._changes(
+                type(obj).items(obj) if isinstance(obj, dict) else enumerate(obj)
+            )
             assign = type(obj).__setitem__
         elif dataclasses.is_dataclass(obj) and not isinstance(obj, type):
             names = (field.name for field in dataclasses.fields(obj))
-            changed = self._changes((name, getattr(obj, name, None)) for name in names)
+            changed = self._changes((name, attributes.optional(obj, name)) for name in names)
             assign = object.__setattr__  # works on frozen ones, and skips __post_init__
         else:
             return obj
         try:
-            result = copy.copy(obj) if changed else obj
+            result = _like(obj, copy.copy(obj)) if changed else obj
             if result is not obj:  # a container that cannot change may be its own copy
                 for place, item in changed.items():
                     assign(result, place, item)
-        except (AttributeError, TypeError):  # it refuses to be copied or assigned to
+        except Exception:  # it refuses to be copied or assigned to
             return obj
         return result
 

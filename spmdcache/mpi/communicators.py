@@ -5,11 +5,14 @@ Communicators do not hash and their handles are reused, so state lives in an MPI
 
 from __future__ import annotations
 
+import functools
+import inspect
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 from spmdcache.errors import SPMDError
+from spmdcache.keys.attributes import optional
 from spmdcache.mpi import runtime
 
 _MOST_HOPS = 8
@@ -27,7 +30,51 @@ def attribute_of(source: Any, default: object = None) -> Any:
     is_destroyed = _destroyed.get(type(source).__module__)
     if is_destroyed is not None and is_destroyed(source):
         return runtime.library().COMM_NULL
+    if _invents(type(source)):  # type: ignore[arg-type]
+        return _invented(source, "comm", default)
     return getattr(source, "comm", default)
+
+
+@functools.lru_cache(maxsize=1024)
+def _invents(cls: type) -> bool:
+    return hasattr(cls, "__getattr__") or inspect.isfunction(cls.__getattribute__)
+
+
+def _invented(source: Any, name: str, default: object) -> Any:
+    """An attribute of an object whose `__getattr__` may raise anything, or store a new child."""
+    if hasattr(type(source), name):
+        return getattr(source, name, default)
+    places = [source] if isinstance(source, dict) else []
+    places += [own for own in [optional(source, "__dict__")] if type(own) is dict]
+    places += [own for place in places[-1:] for own in dict.values(place) if type(own) is dict]
+    lacking = [place for place in places if not dict.__contains__(place, name)]
+    try:
+        found = getattr(source, name)
+    except Exception:
+        return default
+    if not isinstance(found, runtime.library().Comm):
+        for place in lacking:
+            if dict.__contains__(place, name):
+                del place[name]
+    return found
+
+
+def _is_communicator(value: Any) -> bool:
+    if isinstance(value, runtime.library().Comm) or hasattr(type(value), "tompi4py"):
+        return True
+    return inspect.isroutine(_invented(value, "tompi4py", None))
+
+
+def held_by(argument: Any) -> Any:
+    """An argument's `.comm`, or None if that does not lead to a communicator."""
+    first = found = attribute_of(argument)
+    for _ in range(_MOST_HOPS):
+        if found is None:
+            break
+        if _is_communicator(found):
+            return first
+        found = attribute_of(found)
+    return None
 
 
 def unwrap(source: Any) -> Any:
@@ -37,7 +84,7 @@ def unwrap(source: Any) -> Any:
     for _ in range(_MOST_HOPS):
         if found is None:
             return mpi.COMM_WORLD
-        if isinstance(found, mpi.Comm) or hasattr(found, "tompi4py"):
+        if _is_communicator(found):
             return found
         found = attribute_of(found, found)
     raise SPMDError(

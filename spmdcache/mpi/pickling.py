@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from spmdcache import formats
 from spmdcache.errors import GenerationError
+from spmdcache.mpi import exact
 
 T = TypeVar("T")
 Bytes = bytes | bytearray | memoryview
@@ -38,9 +39,9 @@ def attempt(work: Callable[[], T]) -> tuple[T, None] | tuple[None, BaseException
         return None, error
 
 
-def dumps(value: object, what: object) -> bytes:
+def dumps(value: object, what: object, *, exactly: bool = False) -> bytes:
     try:
-        return pickle.dumps(value, _PROTOCOL)
+        return exact.dumps(value) if exactly else pickle.dumps(value, _PROTOCOL)
     except Exception as error:
         raise GenerationError(
             f"{what}: the result does not pickle, so it cannot be shared ({one_line(error)})\n"
@@ -79,8 +80,8 @@ def is_plain(payload: Bytes) -> bool:
     return attempt(_NoNames(io.BytesIO(payload)).load)[1] is None
 
 
-def pack(value: object, what: object, tag: int = 0) -> PickledResult:
-    return PickledResult(UNREAD, dumps(value, what), tag)
+def pack(value: object, what: object, tag: int = 0, *, exactly: bool = False) -> PickledResult:
+    return PickledResult(UNREAD, dumps(value, what, exactly=exactly), tag)
 
 
 def unpickled(result: PickledResult, what: object) -> PickledResult:

@@ -12,6 +12,7 @@ from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
 
+from spmdcache.keys.attributes import optional
 from spmdcache.languages import languages_with
 
 Members = list[tuple[str, Any]]
@@ -42,15 +43,15 @@ def any_members(value: Any) -> Members | None:
         return None
     if is_array(value):
         return _of_array(value)
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return [(f".{name}", item) for name, item in zip(value._fields, value, strict=True)]
+    if isinstance(value, tuple) and (fields := optional(value, "_fields")) is not None:
+        return [(f".{name}", item) for name, item in zip(fields, value, strict=True)]
     if type(value) in (list, tuple):
         return _indexed(value)
     if type(value) in (dict, types.MappingProxyType):
         return _of_items(value.items(), ordered=False)
     if isinstance(value, (set, frozenset)):
         items = [(f"{{{index}}}", item) for index, item in enumerate(sorted(value, key=brief))]
-        return items + _of_state(getattr(value, "__dict__", None))
+        return items + _of_state(optional(value, "__dict__"))
     return _of_object(value)
 
 

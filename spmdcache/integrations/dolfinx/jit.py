@@ -16,7 +16,7 @@ import ffcx.options
 import numpy as np
 import ufl
 
-from spmdcache import fingerprint, host
+from spmdcache import host
 from spmdcache.integrations.dolfinx.generate import IDENTITY, Generated, generate
 from spmdcache.integrations.dolfinx.module import Extras, command_for, extras_of, load_module
 
@@ -70,7 +70,9 @@ class _Request:
             self._options = _ffcx_options(form_compiler_options)
             self.extras, self._visualise = _jit_options(jit_options)
             # It only sorts the ranks into groups, so the options can go as they print.
-            self.label = f"{fingerprint(ufl_object)} {_keyed(self._options)} {self.extras}"
+            self.label = (
+                f"{host.step_fingerprint(ufl_object)} {_keyed(self._options)} {self.extras}"
+            )
         except Exception as error:
             self._fault, self.label = error, type(error).__name__
 

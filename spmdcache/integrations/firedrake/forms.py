@@ -13,7 +13,7 @@ import tsfc
 import ufl
 from firedrake import interpolation, tsfc_interface
 
-from spmdcache import fingerprint, host
+from spmdcache import host
 from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import SplitKernels
 
@@ -112,7 +112,7 @@ def _make_global_kernel(form: Any, *args: Any, **kwargs: Any) -> Any:
     """Lend Firedrake's local cache our key, so that a new form is not hashed a second time."""
     if not isinstance(form, ufl.Form):
         return _host_make_global_kernel(form, *args, **kwargs)
-    signature, form._signature = form._signature, fingerprint(form)
+    signature, form._signature = form._signature, host.step_fingerprint(form)
     try:
         return _host_make_global_kernel(form, *args, **kwargs)
     finally:

@@ -14,7 +14,7 @@ from firedrake.petsc import PETSc
 from firedrake.slate import slate
 from firedrake.slate.slac import compiler
 
-from spmdcache import fingerprint, host
+from spmdcache import host
 from spmdcache.integrations.firedrake.forms import settled
 from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import SplitKernels
@@ -39,7 +39,7 @@ def _summary(expression: Any) -> _Summary:
         nodes: dict[Any, tuple[Any, ...]] = {}
         _describe(expression, expression, nodes)
         factors = [node.scalar for node in nodes if isinstance(node, slate.ScalarMul)]
-        expression._spmdcache_summary = _Summary(fingerprint([*nodes.values()]), factors)
+        expression._spmdcache_summary = _Summary(host.step_fingerprint([*nodes.values()]), factors)
     summary: _Summary = expression._spmdcache_summary
     return summary
 
@@ -52,7 +52,7 @@ def _describe(node: Any, whole: Any, nodes: dict[Any, tuple[Any, ...]]) -> int:
             # The kernel takes the whole expression's data: say which of it this form reads.
             coefficients = [*map(whole.coefficients().index, node.coefficients())]
             constants = [*map(whole.constants().index, node.constants())]
-            content = (fingerprint(node.form), coefficients, constants)
+            content = (host.step_fingerprint(node.form), coefficients, constants)
         attributes = [vars(node).get(name) for name in _ATTRIBUTES]
         nodes[node] = (len(nodes), type(node).__name__, attributes, content)
     number: int = nodes[node][0]

@@ -7,7 +7,8 @@ import weakref
 from typing import Any
 
 from spmdcache.keys import fingerprint
-from spmdcache.languages.ufl.elements import describe_element, is_a
+from spmdcache.keys.extensions import WithSubclasses
+from spmdcache.languages.ufl.elements import describe_element, is_a, is_derived
 
 _SLOT = "spmdcache.key"
 
@@ -15,7 +16,7 @@ _SLOT = "spmdcache.key"
 class _Summary:
     """What is remembered of an object. It must not keep the object alive."""
 
-    __slots__ = ("_content", "_copies", "_metadata", "digest", "owner", "serials")
+    __slots__ = ("_content", "_copies", "_metadata", "derived", "digest", "owner", "serials")
 
     def __init__(
         self, digest: str, serials: tuple[tuple[str, int], ...], metadata: list[dict[str, Any]]
@@ -23,6 +24,7 @@ class _Summary:
         self.digest = digest
         self.serials = serials
         self.owner: Any = None
+        self.derived: list[tuple[str, Any]] = []  # the parts that are of the user's classes
         self._metadata = metadata
         self._copies = [dict(options) for options in metadata]
         values = (value for options in metadata for value in options.values())
@@ -46,7 +48,12 @@ _remembered: dict[int, _Summary] = {}
 def key(obj: Any) -> object:
     """A digest of a form, expression, space, mesh, measure or element, else `NotImplemented`."""
     summary = _summary(obj)
-    return NotImplemented if summary is None else summary.digest
+    if summary is None:
+        return NotImplemented
+    objects = [obj] * is_derived(obj) + [part for _, part in summary.derived]
+    if not objects:
+        return summary.digest
+    return WithSubclasses(summary.digest, objects, [place for place, _ in summary.derived])
 
 
 def counters(obj: Any) -> tuple[tuple[str, int], ...]:
@@ -108,7 +115,9 @@ def _summarize(obj: Any) -> _Summary | None:
     graph = Graph([obj])
     ((node, indices),) = graph.roots
     order = "".join(f" {sorted(indices).index(count)}" for count in indices)
-    return _Summary(node.digest + order, graph.serials, graph.metadata)
+    summary = _Summary(node.digest + order, graph.serials, graph.metadata)
+    summary.derived = [(place, part) for place, part in graph.derived if part is not obj]
+    return summary
 
 
 def _remember(obj: Any, summary: _Summary) -> None:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
+
+from spmdcache.keys.attributes import is_library
 
 # What a FInAT element, or any other that follows UFL's contract, may hide behind its repr.
 _HELD = (
@@ -21,6 +24,17 @@ _BASIX = ("family", "cell_type", "lagrange_variant", "dpc_variant", "map_type", 
 def is_a(obj: object, module: str, name: str) -> bool:
     """`isinstance`, for a class whose package may not be imported, or installed."""
     return isinstance(obj, getattr(sys.modules.get(module), name, ()))
+
+
+def is_derived(obj: object) -> bool:
+    """Whether `obj` is of a class that the user derived from one of a form language's."""
+    return _is_derived(type(obj))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_derived(cls: type) -> bool:
+    packages = {str(base.__module__).partition(".")[0] for base in cls.__mro__}
+    return not (is_library(cls) or packages.isdisjoint({"ufl", "basix", "finat", "dolfinx"}))
 
 
 def class_name(obj: object) -> str:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from ufl import Measure, classes
 
 from spmdcache.errors import UnkeyableError
+from spmdcache.languages.ufl.elements import is_derived
 from spmdcache.languages.ufl.structure import Serial, Structure, structure_of
 
 Numbers = tuple[int, ...]
@@ -76,6 +77,8 @@ class Graph:
                     f"a UFL {type(obj).__name__} in it contains itself, as after abs(abs(x))"
                 ) from None
             terms[id(obj)] = self._term(obj, label, operands, ordinals[serial] if serial else None)
+        derived = [(terms[id(obj)].node.digest, obj) for obj, _ in found if is_derived(obj)]
+        self.derived = sorted(derived, key=lambda pair: pair[0])
         roots = [terms[id(obj)] for obj in objects]
         self.roots = [Term(root.node, min(root.index_orders())) for root in roots]
         serials.update(("index", count) for root in self.roots for count in root.indices)

@@ -16,8 +16,8 @@ from ufl.measure import Measure, MeasureProduct, MeasureSum
 from ufl.utils.counted import Counted
 
 from spmdcache.errors import UnkeyableError
-from spmdcache.keys import fingerprint
-from spmdcache.languages.ufl.elements import class_name, is_a
+from spmdcache.keys import fingerprint, step_fingerprint
+from spmdcache.languages.ufl.elements import class_name, is_a, is_derived
 
 Serial = tuple[str, int]
 """A per-process counter's name, and the number that an object drew from it."""
@@ -149,7 +149,7 @@ def _unknown_form(obj: Any) -> Structure:
 
 
 def _value(obj: Any) -> Structure:
-    return Structure(fingerprint(obj))
+    return Structure(step_fingerprint(obj) if is_derived(obj) else fingerprint(obj))
 
 
 # The first that matches: many UFL classes are of several kinds.

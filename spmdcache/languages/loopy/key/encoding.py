@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 from spmdcache.keys import fingerprint
+from spmdcache.keys.attributes import added, is_library
 from spmdcache.languages.loopy.key.text import shortened, unordered
 
 _PACKAGES = frozenset({"loopy", "pymbolic", "islpy"})
@@ -70,9 +71,13 @@ def state(obj: Any) -> dict[str, Any]:
         if name in left_out or name.startswith(_MEMOS):
             continue
         # A pytools record copies and pickles its `fields` alone.
-        if not is_record or name in obj.fields:
+        if not is_record or name in obj.fields or _is_added(obj, name):
             values[name] = value
     return values
+
+
+def _is_added(obj: Any, name: str) -> bool:
+    return not is_library(type(obj)) and name in added(obj)
 
 
 def is_encoded(cls: type) -> bool:
@@ -81,7 +86,7 @@ def is_encoded(cls: type) -> bool:
 
 def is_immutable(cls: type) -> bool:
     """Whether loopy itself remembers hashes of such objects, so that we may too."""
-    return not _ancestry(cls).isdisjoint({_KERNEL, _UNIT, _EXPRESSION})
+    return is_library(cls) and not _ancestry(cls).isdisjoint({_KERNEL, _UNIT, _EXPRESSION})
 
 
 def _is_own(cls: type) -> bool:
@@ -119,7 +124,7 @@ def _writer(cls: type) -> Callable[[Encoder, Any], str]:
     if cls in (set, frozenset):
         return _set
     if cls is dict or not packages.isdisjoint({"constantdict", "immutabledict"}):
-        return _mapping
+        return _mapping if is_library(cls) else _foreign
     if cls.__module__ == "numpy" and cls.__name__ in _NUMPY_SCALARS:
         return _numpy_scalar
     if issubclass(cls, type):
