@@ -57,8 +57,7 @@ class Recipe(NamedTuple):
 
 def recipe_of(value: Any, protocol: int) -> Recipe | str:
     reducer = copyreg.dispatch_table.get(type(value))
-    cls: Any = type(value)
-    parts = reducer(value) if reducer else cls.__reduce_ex__(value, protocol)
+    parts = reducer(value) if reducer else value.__reduce_ex__(protocol)
     return parts if isinstance(parts, str) else Recipe(*parts)
 
 
@@ -214,13 +213,10 @@ def left_out(value: object, recipe: Recipe) -> dict[str, Any]:
                 del missing[name]
     if not missing or _is_looked_up(type(value), recipe):
         return {}
-    renewed = set[str]()
-    for code in codes(getattr(type(value), "__setstate__", None)):
-        renewed |= uses(code).renewed
     return {
         name: item
         for name, item in added(value, missing).items()
-        if name not in renewed and not _OF_THIS_PROCESS.search(name)
+        if not _OF_THIS_PROCESS.search(name)
     }
 
 

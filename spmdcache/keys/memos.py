@@ -26,7 +26,7 @@ class Uses(NamedTuple):
     read: frozenset[str]
     assigned: frozenset[str]
     filled: frozenset[str]  # worked out from the object when they are first needed
-    renewed: frozenset[str]  # assigned the result of a call that no argument goes into
+    renewed: frozenset[str]  # assigned something worked out, but not from the arguments
 
 
 def is_memo(cls: type, name: str, value: object) -> bool:
@@ -109,7 +109,7 @@ def uses(code: types.CodeType) -> Uses:
                     filled.add(attributes[-1])
             else:
                 assigned.add(name)
-                if calls and not inputs:
+                if (calls or attributes) and not inputs:
                     renewed.add(name)
                 if name not in attributes and inputs.isdisjoint(parameters):
                     if name in tested and (not parameters or _returns(steps)):

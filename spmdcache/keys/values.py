@@ -301,10 +301,9 @@ def _attributes(*names: str) -> Callable[[Encoder, Any], Node]:
 
 
 def _template(encoder: Encoder, value: Any) -> Node:
-    node = _attributes(*templates.ALWAYS)(encoder, value)
-    return (
-        _plus(node, templates.options(value) | _subclass_state(value)) if encoder.thorough else node
-    )
+    more = templates.options(value) | _subclass_state(value) if encoder.thorough else {}
+    more.pop("_mmarker", None)  # Mako's own note of the module, which is named by its address
+    return _plus(_attributes(*templates.ALWAYS)(encoder, value), more)
 
 
 def _enum(encoder: Encoder, value: Any) -> Node:
@@ -370,7 +369,7 @@ def _set_subclass(encoder: Encoder, value: Any) -> Node:
 
 def _instance(encoder: Encoder, value: Any) -> Node:
     """Key an object by what pickle would rebuild it from; pickle's bytes depend on sharing."""
-    cls = type(value)
+    cls: type = type(value)
     if cls is object:
         raise UnkeyableError("a bare object() has nothing but its address")
     try:

@@ -36,7 +36,9 @@ from spmdcache.keys.attributes import (
     overrides,
     pickles_its_own_way,
     recipe_of,
+    slots,
 )
+from spmdcache.keys.memos import codes, uses
 from spmdcache.keys.values import same
 
 _PROTOCOL = 5
@@ -85,7 +87,8 @@ class _Pickler(pickle.Pickler):
     mended = False
 
     def reducer_override(self, value: Any) -> Any:
-        mend = _mender(type(value))
+        cls: type = type(value)
+        mend = _mender(cls)
         if mend is None or (recipe := mend(value)) is None:
             return NotImplemented
         self.mended = True
@@ -103,7 +106,7 @@ def _mender(cls: Any) -> Any:
     getter: Any = getattr(cls.__getstate__, "__module__", None)
     if getter == "dataclasses" and not (cls.__dictoffset__ or overrides(cls, REDUCERS[:2])):
         return None  # a frozen one with slots, which pickles them all
-    is_odd = pickles_its_own_way(cls) or hasattr(cls, "__getattr__") or builtin_base(cls)
+    is_odd = _is_own_way(cls) or hasattr(cls, "__getattr__") or builtin_base(cls)
     return _completed if is_odd else None
 
 
@@ -128,7 +131,8 @@ def _constructed(value: Any) -> Recipe | None:
     """For a SymPy object that holds what does not pickle, so its constructor must make that."""
     if value.is_Poly and value.domain.is_FiniteField:
         options = {"modulus": value.domain.mod, "symmetric": value.domain.sym}
-        return Recipe(functools.partial(type(value), **options), value.args)
+        cls: Any = type(value)
+        return Recipe(functools.partial(cls, **options), value.args)
     if lost := symbolic.beyond_args(value, same):
         raise pickle.PicklingError(f"a {type(value).__name__} would lose its {', '.join(lost)}")
     return None
@@ -150,7 +154,7 @@ def _completed(value: Any) -> Recipe | None:
     """Pickle's recipe, with a last step that puts back what it loses. None: it loses nothing."""
     cls: type = type(value)
     base = builtin_base(cls)
-    own_way = pickles_its_own_way(cls)
+    own_way = _is_own_way(cls)
     # Unpickling would ask a __getattr__ for __setstate__.
     invents = hasattr(cls, "__getattr__") and not hasattr(cls, "__setstate__")
     filters = base is not None and overrides(cls, _ITEM_METHODS) and "_fields" not in vars(cls)
@@ -158,28 +162,52 @@ def _completed(value: Any) -> Recipe | None:
     is_own_dict = base is not None and optional(value, "__dict__") is value
     if not (own_way or invents or filters or converts or is_own_dict):
         return None
-    if not own_way and (converts or is_own_dict) and is_plain_python(cls):
+    if (
+        not own_way
+        and (converts or is_own_dict or (invents and slots(cls)))
+        and is_plain_python(cls)
+    ):
         return _from_memory(value)
     recipe = recipe_of(value, _PROTOCOL)
     if isinstance(recipe, str):
         return None
     if _builds_another(cls, recipe) and _pickles((cls, attributes(value), content(value))):
         return _from_memory(value)
-    lost = left_out(value, recipe) if own_way else {}
-    if symbolic.is_expression(cls):
-        lost["_args"] = value._args
-    if optional(value, "_hardmask") is True and hasattr(cls, "harden_mask"):
-        lost["_hardmask"] = True
-    lost = _picklable(lost, [*members(recipe)]) if lost else lost
+    lost = _lost(value, recipe) if own_way else {}
     items = content(value) if filters or converts else None
     if items is not None and not _pickles(items):
         items = None
+    if isinstance(value, BaseException) and added_classes(cls) and _pickles(value.args):
+        items = value.args  # its __init__ may reword them
     is_checked = bool(added_classes(cls)) and not _builds(cls, recipe) and _pickles(cls)
     if not (lost or is_checked or items is not None or (invents and recipe.state is not None)):
         return None
     expected = cls if _builds(cls, recipe) or _pickles(cls) else None
     state = (recipe.state, recipe.set_state, expected, lost, items)
     return recipe._replace(state=state, set_state=restore)
+
+
+def _is_own_way(cls: type) -> bool:
+    return pickles_its_own_way(cls) or overrides(cls, ("__setstate__",))
+
+
+def _lost(value: Any, recipe: Recipe) -> dict[str, Any]:
+    """The attributes to put back after the class has set its state."""
+    cls: type = type(value)
+    if overrides(cls, ("__setstate__",)):  # it may change what it is given, too
+        lost = left_out(value, recipe._replace(state=()))
+        for use in map(uses, codes(cls.__setstate__)):  # type: ignore[attr-defined]
+            # It is meant to fill in a blank, and to draw a new serial number or read the rank.
+            own = {name for name in use.assigned if lost.get(name) is None}
+            own |= {name for name in use.renewed if type(lost.get(name)) in _PLAIN}
+            lost = {name: item for name, item in lost.items() if name not in own}
+    else:
+        lost = left_out(value, recipe)
+    if symbolic.is_expression(cls):
+        lost["_args"] = value._args
+    if optional(value, "_hardmask") is True and hasattr(cls, "harden_mask"):
+        lost["_hardmask"] = True
+    return _picklable(lost, members(recipe))
 
 
 def _builds(cls: type, recipe: Recipe) -> bool:
@@ -235,7 +263,10 @@ def restore(value: Any, parts: tuple[Any, ...]) -> None:
         assign(value, {"_mhash": None})
     if items is None:
         return
-    base: Any = builtin_base(cls)
+    if isinstance(value, BaseException):
+        value.args = items
+        return
+    base: Any = builtin_base(type(value))  # type: ignore[arg-type]
     if base in _MUTABLE:
         base.clear(value)
         if issubclass(base, dict):

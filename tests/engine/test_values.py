@@ -66,6 +66,19 @@ class Rounded(float):
         return Rounded, (round(self),)
 
 
+class Truncated:
+    def __init__(self, size):
+        self.size = size
+
+    def __setstate__(self, state):
+        self.size = int(state["size"])
+
+
+class RewordedError(Exception):
+    def __init__(self, what):
+        super().__init__(f"no {what}")
+
+
 class Array(np.ndarray):
     pass
 
@@ -117,6 +130,8 @@ RESULTS = {
     "dropped": (lambda: Rule(3, order=2), vars),
     "subclass": (lambda: Gauss(3), type),
     "converted": (lambda: Doubled(1), float),
+    "set state": (lambda: Truncated(1.5), vars),
+    "exception": (lambda: RewordedError("rule"), str),
     "items": (lambda: Forgetful(a=1), dict),
     "array": (lambda: with_unit(np.ones(2).view(Array)), lambda a: (a.unit, a.tolist())),
     "hard mask": (lambda: np.ma.array([1], mask=[1], hard_mask=True), lambda a: a.hardmask),
