@@ -78,6 +78,7 @@ def _lazily(namespace: dict[str, object], homes: dict[str, str]) -> Callable[[st
         if name not in homes:
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         importlib.import_module("spmdcache.integrations")  # declares the hosts that we ship
+        importlib.import_module("spmdcache.languages")  # a key must not depend on what is loaded
         namespace[name] = getattr(importlib.import_module(f"spmdcache.{homes[name]}"), name)
         return namespace[name]
 

@@ -26,7 +26,7 @@ LOWERED_KEYS = 1  # of what `compile_loopy` stores beside the library
 # Where the first release defined our classes and functions, and a module that has each now, by
 # qualified name. Pickles hold the old place, and so do the keys of whatever captures one of them.
 MOVED = {
-    "CacheInfo": ("spmdcache.calls.generator", "spmdcache.engine.function"),
+    "CacheInfo": ("spmdcache.calls.generator", "spmdcache.engine.request"),
     "Cached": ("spmdcache.decorator", "spmdcache.engine.decorator"),
     "Cached.map": ("spmdcache.decorator", "spmdcache.engine.decorator"),
     "Difference": ("spmdcache.diagnose.difference", "spmdcache"),

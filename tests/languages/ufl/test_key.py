@@ -258,3 +258,8 @@ def test_a_keyed_expression_is_freed_and_its_address_brings_no_stale_key():
     del f
     gc.collect()
     assert watch() is None
+
+
+def test_a_program_that_only_takes_fingerprints_gets_the_same_keys(launch):
+    script = "import spmdcache, ufl; print(spmdcache.fingerprint(ufl.triangle))"
+    assert launch(script, ranks=1).stdout.strip() == fingerprint(ufl.triangle)
