@@ -16,13 +16,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from spmdcache.keys.memos import codes, is_memo, uses
-from spmdcache.keys.origin import is_installed, package_of
+from spmdcache.keys.origin import host_packages, is_installed, package_of
 
-# The attributes that these packages manage are either pickled, or known to the rules for them.
+# What these packages and the hosts keep in attributes is pickled, or known to the rules for them.
 _KNOWN = sys.stdlib_module_names | {
-    *("spmdcache", "mpi4py", "petsc4py", "numpy", "sympy", "mpmath", "mako"),
+    *("spmdcache", "mpi4py", "numpy", "sympy", "mpmath", "mako"),
     *("loopy", "pymbolic", "islpy", "pytools", "constantdict", "immutabledict"),
-    *("ufl", "basix", "ffcx", "finat", "FIAT", "gem", "firedrake", "pyadjoint", "pyop2", "dolfinx"),
 }
 _HEAP_TYPE = 1 << 9
 REDUCERS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs_ex__", "__getnewargs__")
@@ -70,12 +69,12 @@ def optional(value: object, name: str) -> Any:
 
 
 def is_known(cls: type) -> bool:
-    return package_of(cls.__module__) in _KNOWN and is_library(cls)
+    package = package_of(cls.__module__)
+    return package in host_packages or (package in _KNOWN and is_library(cls))
 
 
 def is_library(cls: type) -> bool:
-    package = package_of(cls.__module__)
-    return is_installed(package) or package in _KNOWN - sys.stdlib_module_names
+    return is_installed(package_of(cls.__module__))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -228,7 +227,10 @@ def _halves(state: object) -> list[dict[Any, Any]]:
 def _is_looked_up(cls: type, recipe: Recipe) -> bool:
     """Whether pickle finds one of a library's shared objects by name, as it does a logger."""
     by_name = recipe.state is None and all(type(each) is str for each in recipe.arguments)
-    return by_name and isinstance(recipe.build, types.FunctionType) and is_library(cls)
+    if not (by_name and isinstance(recipe.build, types.FunctionType) and is_library(cls)):
+        return False
+    constructors = {"__new__", *(base.__name__ for base in added_classes(cls))}
+    return constructors.isdisjoint(recipe.build.__code__.co_names)
 
 
 def not_passed(value: object, recipe: Recipe, missing: dict[str, Any]) -> dict[str, Any]:

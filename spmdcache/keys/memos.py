@@ -15,7 +15,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-_CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__", "__setstate__"})
+_CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 _MEMO_NAME = re.compile(r"^__|^_*(cached|memoize|memoized)_|(^|_)(m?hash|hash_value)$")
 _TABLE_NAME = re.compile(r"(^|_)(cache|memo)s?(_|$)")
 
@@ -26,26 +26,35 @@ class Uses(NamedTuple):
     read: frozenset[str]
     assigned: frozenset[str]
     filled: frozenset[str]  # worked out from the object when they are first needed
+    computed: frozenset[str]  # assigned by a method that has only the object to go by
+    given: frozenset[str]  # assigned from an argument
+    copied: frozenset[str]  # the same, with no call in between
     renewed: frozenset[str]  # assigned something worked out, but not from the arguments
 
 
 def is_memo(cls: type, name: str, value: object) -> bool:
     """Whether an attribute only remembers what follows from the others."""
-    if _MEMO_NAME.search(name) or name in _filled(cls):
+    filled, copied = _of_class(cls)
+    if name in filled or (_MEMO_NAME.search(name) and name not in copied):
         return True
     return bool(_TABLE_NAME.search(name)) and not isinstance(value, (int, float, str))
 
 
 @functools.lru_cache(maxsize=1024)
-def _filled(cls: type) -> frozenset[str]:
-    names: set[str] = set()
+def _of_class(cls: type) -> tuple[set[str], set[str]]:
+    """The attributes that are filled on demand, and those that arguments are copied to."""
+    filled, computed, given, copied = set[str](), set[str](), set[str](), set[str]()
     for base in cls.__mro__:
         for name, member in vars(base).items():
             if _stores_its_value(type(member)):
-                names.add(name)
-            elif name not in _CONSTRUCTORS:
-                names.update(*(uses(code).filled for code in codes(member)))
-    return frozenset(names)
+                filled.add(name)
+            for use in map(uses, codes(member) if name != "__setstate__" else ()):
+                given |= use.given
+                copied |= use.copied
+                if name not in _CONSTRUCTORS:
+                    filled |= use.filled
+                    computed |= use.computed
+    return filled | (computed - given), copied
 
 
 def _stores_its_value(kind: type) -> bool:
@@ -88,8 +97,10 @@ def uses(code: types.CodeType) -> Uses:
     mentioned: set[str] = set()
     tested: set[str] = set()  # mentioned before a branch
     assigned, filled, renewed, afresh = set[str](), set[str](), set[str](), set[str]()
+    given, copied = set[str](), set[str]()
     computes = False
     statement: list[tuple[str, Any]] = []
+    last = statement
     for operation, name in steps:
         if operation in ("LOAD_ATTR", "LOAD_METHOD"):
             read.add(name)
@@ -99,28 +110,33 @@ def uses(code: types.CodeType) -> Uses:
         elif "JUMP" in operation or operation.startswith("RETURN"):
             tested |= mentioned
         elif operation in ("STORE_ATTR", "STORE_SUBSCR"):
+            # The later targets of `a.x, a.y = ...` have only their owner before them.
+            statement = last = last if len(statement) == 1 else statement
             attributes = [each for kind, each in statement if kind == "LOAD_ATTR"]
             inputs = {each for kind, each in statement if kind == "LOAD_FAST"}.difference(this)
             calls = any(kind.startswith("CALL") for kind, _ in statement)
             if operation == "STORE_SUBSCR":
                 first = statement[0] if statement else ("", None)
-                given = not calls and first[0] == "LOAD_FAST" and first[1] in parameters
-                if attributes and attributes[-1] in tested and _returns(steps) and not given:
+                if not calls and first[0] == "LOAD_FAST" and first[1] in parameters:
+                    given.update(attributes[-1:])
+                elif attributes and attributes[-1] in tested and _returns(steps):
                     filled.add(attributes[-1])
             else:
                 assigned.add(name)
                 if (calls or attributes) and not inputs:
                     renewed.add(name)
-                if name not in attributes and inputs.isdisjoint(parameters):
+                if not inputs.isdisjoint(parameters):
+                    given.add(name)
+                    copied.update([] if calls else [name])
+                elif name not in attributes:
                     if name in tested and (not parameters or _returns(steps)):
                         filled.add(name)
                     afresh.add(name)
                     computes |= calls or bool(inputs or attributes)
         ends = operation.startswith(("STORE_", "POP_", "RESUME", "RETURN"))
         statement = [] if ends else [*statement[-200:], (operation, name)]
-    if count == 1 and not parameters and computes:  # it has only the object to go by
-        filled |= afresh
-    return Uses(frozenset(read), frozenset(assigned), frozenset(filled), frozenset(renewed))
+    computed = afresh if count == 1 and computes else ()
+    return Uses(*map(frozenset, (read, assigned, filled, computed, given, copied, renewed)))
 
 
 def _returns(steps: list[tuple[str, Any]]) -> bool:

@@ -430,7 +430,8 @@ def _behind_name(value: Any, name: str) -> dict[str, Any]:
     """The state of an object that pickles as a global's name, if its version does not fix it."""
     if type(value).__module__ == "numpy" and name.endswith("(vectorized)"):  # from frompyfunc
         return {"its function": [*filter(callable, gc.get_referents(value))], "shape": value.types}
-    return {} if is_library(type(value)) else added(value)
+    cls: type = type(value)
+    return {} if is_library(cls) and (callable(value) or not added_classes(cls)) else added(value)
 
 
 def _without_memos(value: object, state: object) -> object:

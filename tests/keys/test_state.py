@@ -155,6 +155,8 @@ class Rule:
         self.lock, self._table, self._rows = threading.Lock(), None, {}
     def __reduce__(self):
         return Rule, (self.points, self.weights)
+    def reset(self):
+        self.order = self.points + 1
     def table(self):
         if self._table is None:
             self._table = [self.points] * self.weights
