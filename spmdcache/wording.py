@@ -17,10 +17,10 @@ def clip(text: str, width: int = 100) -> str:
 
 def head(text: str, count: int) -> Iterator[str]:
     """The first lines of `text`, and how many are left."""
-    lines = text.removesuffix("\n").split("\n") if text else []
-    yield from (clip(line.expandtabs(4), 200) for line in lines[:count])
+    lines = text.removesuffix("\n").split("\n", count) if text else []
+    yield from (clip(line[:201].expandtabs(4), 200) for line in lines[:count])
     if len(lines) > count:
-        yield f"... and {counted(len(lines) - count, 'more line')}"
+        yield "... and " + counted(lines[count].count("\n") + 1, "more line")
 
 
 def as_json(content: object) -> str:
@@ -32,7 +32,8 @@ def as_json(content: object) -> str:
 def show(text: str) -> None:
     """Print `text`, ending its last line; also where a batch job's locale is ASCII."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.rstrip("\n").encode(encoding, errors="backslashreplace").decode(encoding))
+    text = text.rstrip("\n").encode(encoding, errors="backslashreplace").decode(encoding)
+    print(text, flush=True)
 
 
 def common_length(a: Sequence[object], b: Sequence[object]) -> int:

@@ -7,9 +7,7 @@ import collections
 import datetime
 import json
 import math
-import os
 import re
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -78,8 +76,9 @@ def run(arguments: argparse.Namespace) -> int:
     lines = (clip(line, len(line)) for line in report.lines)  # names must not steer the terminal
     try:
         print(json.dumps(report.data, indent=2) if arguments.json else "\n".join(lines), flush=True)
-    except BrokenPipeError:  # as in `cache list | head`; the flush at exit would fail again
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as in `cache list | head`
+        if report.status:
+            raise
     return report.status
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from spmdcache import formats
 from spmdcache.cli.progress import status_line
+from spmdcache.languages.c.compare import MAX_CHARACTERS, MAX_TOKENS
 from spmdcache.languages.c.tokens import MAX_NESTING
 from spmdcache.languages.difference import Difference, Kind
 from spmdcache.report.classify import keeps_bits, severity
@@ -34,10 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
     parser.add_argument("--html", metavar="FILE", type=Path, help="write a side-by-side page")
     parser.epilog = (
-        f"Exit 0: identical; 1: they differ; 2: bad input. Limits: {sources.MAX_FILE >> 20} MiB "
+        f"Exit 0: identical; 1: they differ; 2: bad input, or a crash. "
+        f"Limits: {sources.MAX_FILE >> 20} MiB "
         f"and brackets {MAX_NESTING:,} deep in a file; {sources.MAX_FILES:,} files, "
         f"{sources.MAX_TOTAL >> 30} GiB in all, {sources.MAX_DISTINCT >> 20} MiB of different "
-        f"texts and folders {sources.MAX_FOLDER_DEPTH} deep in a folder or archive."
+        f"texts and folders {sources.MAX_FOLDER_DEPTH} deep in a folder or archive. "
+        f"C of more than {MAX_TOKENS:,} tokens or {MAX_CHARACTERS >> 20} MiB is compared as text."
     )
 
 

@@ -7,15 +7,18 @@ import itertools
 import math
 import re
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from spmdcache.languages.difference import Difference, Kind, last_digit_ulps
 from spmdcache.wording import common_length, excerpts
 
-_MAX_PYTHON = 2 << 20  # characters; a syntax tree takes some hundred times its source
+_MAX_PYTHON = 1 << 19  # characters; a syntax tree takes some hundred times its source
+_MAX_HINTED = 4 << 20
 
 _ENDED = "(the text has ended)"
-_FLOAT = re.compile(r"(?<![\w.])((?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
+_FLOAT = re.compile(r"(?<![\w.])(?:(?:\d++\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d++[eE][-+]?\d+)")
+_LINE = re.compile(r"^.*", re.MULTILINE)
 _NAME = re.compile(r"\b([A-Za-z_]\w*)")
 
 
@@ -84,8 +87,10 @@ def compare_text(a: str, b: str) -> Difference:
     tree = _python_tree(a)
     if tree is not None and tree == _python_tree(b):
         return Difference(Kind.FORMATTING, "Python that differs only in layout and comments")
-    pairs = itertools.zip_longest(a.split("\n"), b.split("\n"))
-    changed = ((number, x, y) for number, (x, y) in enumerate(pairs, 1) if x != y)
+    start = a.rfind("\n", 0, common_length(a, b)) + 1
+    pairs = itertools.zip_longest(*((m[0] for m in _LINE.finditer(text, start)) for text in (a, b)))
+    numbered = enumerate(pairs, a.count("\n", 0, start) + 1)
+    changed = ((number, x, y) for number, (x, y) in numbered if x != y)
     first = next(changed)
     for number, x, y in itertools.chain([first], changed):
         if x is None or y is None or not _only_last_digits(x, y):
@@ -110,16 +115,28 @@ def _python_tree(text: str) -> str | None:
 
 
 def _only_last_digits(a: str, b: str) -> bool:
-    x, y = _FLOAT.split(a), _FLOAT.split(b)
-    if x[::2] != y[::2]:
-        return False
-    # "1.1" and "1.10" are one float, but may be two version numbers.
-    pairs = ((float(p), float(q)) for p, q in zip(x[1::2], y[1::2], strict=True) if p != q)
-    return all(p != q and _close(p, q) for p, q in pairs)
+    for (before, p), (other, q) in zip(_floats(a), _floats(b), strict=False):
+        if before != other or bool(p) != bool(q):
+            return False
+        # "1.1" and "1.10" are one float, but may be two version numbers.
+        if p != q and (float(p) == float(q) or not _close(float(p), float(q))):
+            return False
+    return True
+
+
+def _floats(line: str) -> Iterator[tuple[str, str]]:
+    """Each float with the text before it, and then the rest. A line may be megabytes long."""
+    end = 0
+    for match in _FLOAT.finditer(line):
+        yield line[end : match.start()], match[0]
+        end = match.end()
+    yield line[end:], ""
 
 
 def _hint(a: str, b: str) -> str:
     """A guess at what the texts differ in, for the evidence."""
+    if max(len(a), len(b)) > _MAX_HINTED:
+        return ""
     if a.split() == b.split():
         what = "blanks"
     elif sorted(a.split("\n")) == sorted(b.split("\n")):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from spmdcache.languages.difference import Difference, Kind
 from spmdcache.report.classify import compare
-from spmdcache.report.findings import CAVEAT, STORED, Finding, Report, worth_listing
+from spmdcache.report.findings import CAVEAT, STORED, Finding, Report, not_examined, worth_listing
 from spmdcache.report.linediff import unified
 from spmdcache.report.render import as_text
 from spmdcache.wording import as_json, clip, head
@@ -62,7 +62,8 @@ def report_mismatch(
     `unseen` counts further variants, which were not fetched from their ranks.
     """
     variants = sorted(variants, key=lambda variant: not variant.ranks)
-    chosen = list(_examine(variants))
+    listed, left = worth_listing(len(variants), lambda n: _classify(variants[0], variants[n]))
+    chosen = list(_examine(variants, listed))
     report = Report(
         [finding for finding, _, _ in chosen],
         len(variants) + unseen,
@@ -72,7 +73,7 @@ def report_mismatch(
         site=site,
         communicator=communicator,
         size=size,
-        note=f"{note}\n{unseen:,} of the variants were not examined".strip() if unseen else note,
+        note=f"{note}\n{not_examined(unseen + left)}".strip(),
         script=_script(),
     )
     lines = list(report.lines(_IN_MESSAGE))
@@ -98,8 +99,7 @@ class _Examined(NamedTuple):
     text: str
 
 
-def _examine(variants: list[Variant]) -> Iterator[_Examined]:
-    listed = worth_listing(len(variants), lambda number: _classify(variants[0], variants[number]))
+def _examine(variants: list[Variant], listed: dict[int, Difference | None]) -> Iterator[_Examined]:
     for number, difference in listed.items():
         variant = variants[number]
         name = str(number) if variant.ranks else STORED
@@ -116,7 +116,7 @@ def _classify(first: Variant, other: Variant) -> Difference:
     """
     try:
         found = compare(first.raw, other.raw) if other.ranks else Difference(Kind.IDENTICAL)
-        if found.kind in (Kind.IDENTICAL, Kind.DIFFERENT):
+        if found.kind in (Kind.IDENTICAL, Kind.DIFFERENT) and not _are_canonical(first, other):
             closer = compare(first.canonical, other.canonical)
             if found.kind is Kind.IDENTICAL or closer.kind not in (Kind.IDENTICAL, Kind.DIFFERENT):
                 found = closer
@@ -125,6 +125,11 @@ def _classify(first: Variant, other: Variant) -> Difference:
     if found.kind is Kind.IDENTICAL:
         return Difference(Kind.DIFFERENT, "their digests differ, in a part that cannot be shown")
     return found
+
+
+def _are_canonical(*variants: Variant) -> bool:
+    """Whether these were generated as texts that are their own canonical forms."""
+    return all(v.ranks and type(v.raw) is str and v.raw == v.canonical for v in variants)
 
 
 def _text(value: object) -> tuple[str, str]:
@@ -163,7 +168,8 @@ def _files(report: Report, chosen: list[_Examined]) -> Iterator[tuple[str, str]]
         yield other.finding.file, other.text
         raw = _raw_diff(first, other)
         yield f"0-{other.finding.name}.diff", raw
-        canonical = _canonical_diff(first, other)
+        same = _are_canonical(first.variant, other.variant)
+        canonical = raw if same else _canonical_diff(first, other)
         if canonical.split("\n", 2)[2:] != raw.split("\n", 2)[2:]:
             yield f"0-{other.finding.name}.canonical.diff", canonical
     yield (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from spmdcache.wording import clip, counted
 
 _LINE_WIDTH = 160
 MAX_VARIANTS = 32  # listed, besides later ones that differ more
+PATIENCE = 10.0  # CPU seconds for one mismatch, after which no further variant is examined
 STORED = "stored"
 CAVEAT = "The same bits are promised only without FMA contraction and fast-math."
 
@@ -182,18 +184,28 @@ class Report:
 
 def worth_listing(
     count: int, classify: Callable[[int], Difference]
-) -> dict[int, Difference | None]:
-    """The first few variants, and any later one that is worse, each with its difference."""
+) -> tuple[dict[int, Difference | None], int]:
+    """The first few variants, and any later one that is worse, each with its difference.
+
+    With them comes the number of variants for which there was no time.
+    """
     listed: dict[int, Difference | None] = {0: None}
     worst = Difference(Kind.IDENTICAL)
+    deadline = time.thread_time() + PATIENCE
     for number in range(1, count):
         if number >= MAX_VARIANTS and worst.kind is Kind.DIFFERENT:
             break
+        if number > 1 and time.thread_time() >= deadline:
+            return listed, count - number
         difference = classify(number)
         if number < MAX_VARIANTS or severity(difference) > severity(worst):
             listed[number] = difference
         worst = max(worst, difference, key=severity)
-    return listed
+    return listed, 0
+
+
+def not_examined(count: int) -> str:
+    return f"{count:,} of the variants were not examined" if count else ""
 
 
 def label(variant: Finding) -> str:

@@ -35,6 +35,7 @@ _DAMAGE = (
     RuntimeError,  # zipfile's word for a password or an unknown compression
     UnicodeError,
 )
+_STEPS = dict.fromkeys("({[", 1) | dict.fromkeys(")}]", -1)
 _COMMENT_OR_LITERAL = re.compile(
     r"""/\*.*?(?:\*/|\Z)|//[^\n]*|"(?:\\.|[^"\\\n])*+"?|'(?:\\.|[^'\\\n])*+'?""", re.DOTALL
 )
@@ -157,4 +158,4 @@ def _decode(content: bytes, name: str) -> str:
 
 def _bracket_depth(text: str) -> int:
     brackets = re.sub(r"[^(){}\[\]]+", "", _COMMENT_OR_LITERAL.sub("", text))
-    return max(itertools.accumulate(1 if each in "({[" else -1 for each in brackets), default=0)
+    return max(itertools.accumulate(map(_STEPS.__getitem__, brackets)), default=0)

@@ -1,23 +1,33 @@
-"""Classifies how two C files differ, by the mildest rewrite that makes them equal."""
+"""Classifies how two C files differ, by the mildest rewrite that makes them equal.
+
+Each rewrite needs a tree, which takes some hundred times its source in memory. So long files are
+first searched for a number that settles the matter, and the longest are compared as text.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import math
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from pycparser import c_ast
 
-from spmdcache.languages.c.locate import Locations, first_difference
+from spmdcache.languages.c.locate import Location, Locations, first_difference, numbers
 from spmdcache.languages.c.ordering import arrange
-from spmdcache.languages.c.parser import File, parse, parse_tokens
+from spmdcache.languages.c.parser import File, parse_tokens, tokenize
 from spmdcache.languages.c.printer import choose_names, render
 from spmdcache.languages.c.program import Program, build
 from spmdcache.languages.c.stack import deep_stack
-from spmdcache.languages.c.tokens import FLOAT, NotUnderstood
+from spmdcache.languages.c.tokens import FLOAT, NotUnderstood, TooLarge
 from spmdcache.languages.c.tree import Rules, Symbol
+from spmdcache.languages.data import compare_text
 from spmdcache.languages.difference import Difference, Kind, last_digit_ulps, show_renames
+
+MAX_TOKENS = 100_000  # of a file that is parsed; a table of numbers is one
+MAX_CHARACTERS = 4 << 20
+_LONG = 50_000  # characters; below it, trees are cheap, and tell a cause from its consequences
 
 _FLOAT_LITERAL = re.compile(rf"(?<![\w.]){FLOAT.pattern}")
 _SHOWN_WIDTH = 60
@@ -67,17 +77,78 @@ class _Pair(NamedTuple):
 
 def compare_c(a: str, b: str) -> Difference | None:
     """How two C files differ, or None if either is not C that we understand."""
+    size = max(len(a), len(b))
     with deep_stack():
         try:
-            first = parse(a)
-            return Difference(Kind.IDENTICAL) if a == b else _classify([first, parse(b)])
+            tokens = [tokenize(text, MAX_TOKENS) for text in (a, b)]
+        except TooLarge:
+            tokens = []
+        except NotUnderstood:
+            return None
+        found = _by_numbers(a, b) if _LONG < size <= MAX_CHARACTERS else None
+        if isinstance(found, Difference):
+            return found
+        if not tokens or size > MAX_CHARACTERS:
+            return _as_text(a, b)
+        try:
+            files = list(map(parse_tokens, tokens))
+            return Difference(Kind.IDENTICAL) if a == b else _classify(files, found)
         except (NotUnderstood, RecursionError):
             return None
 
 
-def _classify(files: list[File]) -> Difference:
+def is_parsed(text: str) -> bool:
+    """Whether `text` starts as C, and is within the limits."""
+    try:
+        return len(text) <= MAX_CHARACTERS and bool(tokenize(text, MAX_TOKENS))
+    except NotUnderstood:
+        return False
+
+
+def _by_numbers(a: str, b: str) -> Difference | Locations | None:
+    """No rewrite makes a number appear, so one that each side alone has is a real difference.
+
+    If such numbers differ only in their last digits, this gives the place of the first.
+    """
+    first, second = numbers(a), numbers(b)
+    if first.keys() <= second.keys() or second.keys() <= first.keys():
+        return None
+
+    def lone(nearest: dict[str, str]) -> Locations:
+        found = []
+        for text, own, other in ((a, first, second), (b, second, first)):
+            known = {nearest.get(number, number) for number in other}
+            places = (at for number, at in own.items() if nearest.get(number, number) not in known)
+            found.append(next((Location(text + "\n", at) for at in places), None))
+        return found[0], found[1]
+
+    far = lone(_near_literals(filter(FLOAT.fullmatch, first.keys() | second.keys())))
+    return _difference(Kind.DIFFERENT, far, {}) if all(far) else lone({})
+
+
+def _as_text(a: str, b: str) -> Difference:
+    if a == b:
+        return Difference(Kind.IDENTICAL)
+    found = compare_text(a, b)
+    return dataclasses.replace(found, evidence=f"{found.evidence}; too large to parse")
+
+
+def _classify(files: list[File], lone_numbers: Locations | None) -> Difference:
     # A static name is internal only to a file that has a public function.
     rules = Rules(entry_points=frozenset() if all(map(_has_public_function, files)) else None)
+    # Each step is a call, so that the trees of one are freed before the next builds its own.
+    found = lone_numbers or _by_bits(files, rules)
+    rules = dataclasses.replace(rules, reassociate=True)
+    if not isinstance(found, Difference) and not lone_numbers:
+        found = _by_values(Kind.SUMMATION_ORDER, files, rules, found)
+    if not isinstance(found, Difference) and (nearest := _near_literals(_literals(files))):
+        files[:] = [_with_literals(file, nearest) for file in files]
+        found = _by_values(Kind.LAST_DIGITS, files, rules, found)
+    return found if isinstance(found, Difference) else _difference(Kind.DIFFERENT, found, {})
+
+
+def _by_bits(files: list[File], rules: Rules) -> Difference | Locations:
+    """The kind, if it is one that keeps the bits; else where the files still differ."""
     programs = [build(file, rules) for file in files]
     if render(programs[0]) == render(programs[1]):
         return Difference(Kind.FORMATTING, "only blanks, comments or needless brackets differ")
@@ -91,21 +162,18 @@ def _classify(files: list[File]) -> Difference:
     pair = pair.arranged()
     if pair.same:
         return _difference(Kind.OPERAND_ORDER, locations, pair.renames())
-    return _by_values(files, dataclasses.replace(rules, reassociate=True), pair.locations())
+    return pair.locations()
 
 
-def _by_values(files: list[File], rules: Rules, locations: Locations) -> Difference:
-    """Try the kinds that may change results: summation order, then last digits."""
-    pair = _Pair.of([build(file, rules) for file in files]).arranged()
-    if pair.same:
-        return _difference(Kind.SUMMATION_ORDER, locations, pair.renames())
-    locations = pair.locations()
-    if nearest := _near_literals(files):
-        pair = _Pair.of([build(_with_literals(file, nearest), rules) for file in files]).arranged()
-        if pair.same:
-            return _difference(Kind.LAST_DIGITS, locations, pair.renames())
-        locations = pair.locations()
-    return _difference(Kind.DIFFERENT, locations, {})
+def _by_values(
+    kind: Kind, files: list[File], rules: Rules, locations: Locations
+) -> Difference | Locations:
+    """The same for a kind that may change results."""
+    programs = [build(file, rules) for file in files]
+    for program in programs:
+        arrange(program.root)
+    pair = _Pair.of(programs)
+    return _difference(kind, locations, pair.renames()) if pair.same else pair.locations()
 
 
 def _has_public_function(file: File) -> bool:
@@ -113,15 +181,13 @@ def _has_public_function(file: File) -> bool:
     return any(isinstance(n, c_ast.FuncDef) and "static" not in n.decl.storage for n in nodes)
 
 
-def _near_literals(files: list[File]) -> dict[str, str]:
+def _literals(files: list[File]) -> set[str]:
+    texts = filter(_holds_numbers, {text for file in files for text in file.tokens.texts})
+    return {literal for text in texts for literal in _FLOAT_LITERAL.findall(text)}
+
+
+def _near_literals(literals: Iterable[str]) -> dict[str, str]:
     """Map each literal that is a few ulp above another of its type to the lowest in its chain."""
-    literals = {
-        literal
-        for file in files
-        for text in set(file.tokens.texts)
-        if _holds_numbers(text)
-        for literal in _FLOAT_LITERAL.findall(text)
-    }
     nearest = {}
     lowest, last_suffix, limit = "", "", -1.0
     for suffix, value, literal in sorted((*_value(literal), literal) for literal in literals):

@@ -12,6 +12,10 @@ from spmdcache.languages.c.tree import Block, Commutative, Node, Statement, Symb
 from spmdcache.languages.difference import first_extra
 
 _ENTRY_OR_COMMENT = re.compile(rf"//[^\n]*|/\*(?s:.*?)\*/|({NUMBER.pattern})")
+_ANY_NUMBER = re.compile(
+    r"""//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?"""
+    r"|(?<![\w.])(\.?[0-9](?:[eEpP][-+]|[\w.])*+)"
+)
 _SIGNED_ENTRY = re.compile(r"[^{},]+")
 
 
@@ -40,6 +44,15 @@ class Location(NamedTuple):
 
 
 Locations = tuple[Location | None, Location | None]
+
+
+def numbers(source: str) -> dict[str, int]:
+    """Each number outside comments and strings, and its first offset, in the order of those."""
+    found: dict[str, int] = {}
+    for match in _ANY_NUMBER.finditer(source):
+        if match[1]:
+            found.setdefault(match[1], match.start())
+    return found
 
 
 def first_difference(a: Program, b: Program, *, operands_commute: bool) -> Locations:

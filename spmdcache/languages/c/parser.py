@@ -12,7 +12,7 @@ from pycparser import c_ast, c_parser
 from spmdcache.languages.c import vocabulary
 from spmdcache.languages.c.dialect import Item, Token, Translator
 from spmdcache.languages.c.macros import Macros, Role
-from spmdcache.languages.c.tokens import NotUnderstood, Tokens, is_word, scan
+from spmdcache.languages.c.tokens import MAX_TOKENS, NotUnderstood, Tokens, is_word, scan
 from spmdcache.languages.c.typenames import find_types
 
 _OPENS_LIKE_C = re.compile(r"\ufeff?\s*+(?:[#;\\]|/[/*]|[^\W\d])")
@@ -32,9 +32,14 @@ class File:
 
 def parse(text: str) -> File:
     """Raises `NotUnderstood` unless the text is complete C that defines a function."""
+    return parse_tokens(tokenize(text))
+
+
+def tokenize(text: str, most: int = MAX_TOKENS) -> Tokens:
+    """The cheap first half of `parse`."""
     if not (_OPENS_LIKE_C.match(text) and _MAY_DEFINE_FUNCTION.search(text)):
         raise NotUnderstood("defines no function")
-    return parse_tokens(scan(text))
+    return scan(text, most)
 
 
 def parse_tokens(tokens: Tokens) -> File:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from spmdcache.languages.c.vocabulary import KEYWORDS, REFUSED
 
 MAX_NESTING = 1000
+MAX_TOKENS = 1_000_000  # the trees take about 700 bytes for each
 
 _STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)++\'"""
 _DECIMAL = r"(?:[0-9]++\.[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?|[0-9]++[eE][-+]?[0-9]++"
@@ -41,6 +42,10 @@ class NotUnderstood(Exception):
     """The text is not C that we can read; it is returned as it is."""
 
 
+class TooLarge(NotUnderstood):
+    """The text starts as C, and has more tokens than may be parsed."""
+
+
 @dataclass(frozen=True)
 class Tokens:
     """`source` is the text with its lines joined; `closer` maps a bracket to its partner."""
@@ -64,7 +69,7 @@ def split(text: str) -> list[str]:
     return _ONE_TOKEN.findall(text)
 
 
-def scan(text: str) -> Tokens:
+def scan(text: str, most: int = MAX_TOKENS) -> Tokens:
     """Split a file into tokens. Raises at the first one that is not C, so other text is cheap."""
     source = _join_lines(text)
     code = _COMMENT_OR_STRING.sub(_blank_comment, source) if "/" in source else source
@@ -78,6 +83,8 @@ def scan(text: str) -> Tokens:
             if opened or not REFUSED.isdisjoint(texts):
                 break
             return tokens
+        if len(texts) == most:
+            raise TooLarge
         start = position - len(token)
         words = words + 1 if token.isidentifier() else 0
         if token[0] not in "()[]{}#:":

@@ -9,10 +9,11 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from spmdcache import formats
+from spmdcache.languages.c.compare import is_parsed
 from spmdcache.languages.canonical import canonicalize
 from spmdcache.languages.difference import Difference
 from spmdcache.report.classify import compare, keeps_bits
-from spmdcache.report.findings import Finding, Report, worth_listing
+from spmdcache.report.findings import Finding, Report, not_examined, worth_listing
 from spmdcache.report.linediff import changed_lines
 from spmdcache.tools.sources import InputError, read_file, read_tree
 
@@ -37,8 +38,10 @@ class Case(NamedTuple):
         if other.difference is None or keeps_bits(other.difference):
             return None
         raw = self.pair(other)
+        if not all(map(is_parsed, raw)) or (changed := changed_lines(*raw)) < 2:
+            return None
         canonical = canonicalize(raw)
-        return canonical if 0 < 2 * changed_lines(*canonical) <= changed_lines(*raw) else None
+        return canonical if 0 < 2 * changed_lines(*canonical) <= changed else None
 
 
 def of_two_files(a: Path, b: Path) -> Case:
@@ -117,12 +120,13 @@ def _of_kernels(
         say(f"comparing variant {number + 1} of {len(texts)}")
         return compare(texts[0], texts[number])
 
-    listed = worth_listing(len(texts), classify)
+    listed, left = worth_listing(len(texts), classify)
     variants = [
         Finding(str(number), holders[texts[number]][0], _ranks(holders[texts[number]]), difference)
         for number, difference in listed.items()
     ]
-    return Case(where, Report(variants, len(texts), size=len(_ranks(names))), files)
+    report = Report(variants, len(texts), size=len(_ranks(names)), note=not_examined(left))
+    return Case(where, report, files)
 
 
 def _ranks(names: Sequence[str]) -> list[int]:

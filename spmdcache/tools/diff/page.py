@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Iterator, Sequence
 from html import escape
 from importlib import resources
 
 from spmdcache.languages.difference import Difference, Kind
 from spmdcache.report.classify import severity
-from spmdcache.report.findings import ADVICE, CAVEAT, Finding, Report, holder, label
+from spmdcache.report.findings import ADVICE, CAVEAT, PATIENCE, Finding, Report, holder, label
 from spmdcache.tools.diff.cases import Case
 from spmdcache.tools.diff.sidebyside import SideBySide
 from spmdcache.wording import clip, counted
@@ -63,7 +64,11 @@ def _article(case: Case, anchor: str, rows: int) -> str:
     facts = "".join(f"<dt>{escape(name)}<dd>{escape(value)}" for name, value in _facts(report))
     others = [(each, each.difference) for each in report.variants if each.difference]
     others.sort(key=lambda other: -severity(other[1]))
-    sections = (_section(case, *other, f"{anchor}-{n}", rows) for n, other in enumerate(others))
+    deadline = time.thread_time() + PATIENCE
+    sections = (
+        _section(case, *other, f"{anchor}-{n}", rows, parse=time.thread_time() < deadline)
+        for n, other in enumerate(others)
+    )
     return f"""<article id="{anchor}">
 <h1>{escape(_title(case))}</h1>
 <p class="faint">{escape(case.where)}</p>
@@ -88,7 +93,9 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         yield "called at", f"{report.site}, on {report.communicator}"
 
 
-def _section(case: Case, other: Finding, difference: Difference, anchor: str, rows: int) -> str:
+def _section(
+    case: Case, other: Finding, difference: Difference, anchor: str, rows: int, *, parse: bool
+) -> str:
     first = case.report.variants[0]
     titles = [f"{label(each)} · {holder(each)}" for each in (first, other)]
     raw = SideBySide(*case.pair(other), difference, anchor)
@@ -101,7 +108,7 @@ def _section(case: Case, other: Finding, difference: Difference, anchor: str, ro
     parts.append(f"<p>{evidence}{link}</p>")
     if difference.renames:
         parts.append(_renames(difference))
-    if canonical := case.canonical_pair(other):
+    if parse and (canonical := case.canonical_pair(other)):
         parts.append(
             '<details class="aside" open><summary>What remains with names and order made '
             f"canonical</summary>{SideBySide(*canonical).html(titles, rows // 4)}</details>"
