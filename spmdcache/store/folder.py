@@ -79,13 +79,21 @@ class Folder:
             status = os.fstat(file)
             if not stat.S_ISREG(status.st_mode):
                 raise Unusable("it is not a regular file")
+            self._check_above(path)
             files.check_private(path, status)
             entry = read_entry(file, 0, status.st_size, key, whole=whole)
             if touch:
                 files.mark_used(file)
             return entry
+        except FileNotFoundError:  # another job has just deleted the cache
+            return None
         finally:
             os.close(file)
+
+    def _check_above(self, path: str) -> None:
+        """Whoever may write to a folder can replace the entries below it, at any time."""
+        for folder in self.path, self._home, os.path.dirname(path):
+            files.check_private(folder, os.stat(folder))
 
     def write(self, entry: Entry, cap: float = math.inf) -> None:
         head = encode_head(entry)
@@ -104,6 +112,7 @@ class Folder:
         if not self.exists():
             self._create(path)
         try:
+            self._check_above(path)
             files.publish(path, chunks, self._home)
         except FileNotFoundError:
             self._create(path)

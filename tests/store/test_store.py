@@ -120,6 +120,19 @@ def test_a_cache_that_anyone_may_write_to_is_not_used(tmp_path, caplog, opened_u
     assert "anyone may write to" in warning and "chmod" in warning
 
 
+@pytest.mark.parametrize("level", [0, 1, 2])
+def test_nothing_below_a_folder_that_is_opened_up_in_use_is_touched(tmp_path, caplog, level):
+    opened = store(tmp_path / "cache", entry(1))
+    file_of(tmp_path / "cache", entry(1)).parents[level].chmod(0o777)
+    assert opened.load(entry(1).key) is None
+    (warning,) = caplog.messages
+    assert "anyone may write to" in warning
+    assert store(tmp_path / "other", layers=[tmp_path / "cache"]).load(entry(1).key) is None
+    file_of(tmp_path / "cache", entry(1)).unlink()
+    opened.save(entry(1))
+    assert not file_of(tmp_path / "cache", entry(1)).exists()
+
+
 def test_an_entry_that_anyone_may_write_to_is_not_read(tmp_path):
     opened = store(tmp_path, entry(1))
     file_of(tmp_path, entry(1)).chmod(0o666)
