@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 import spmdcache
-from support import c_programs
+from spmdcache.languages.c import Rules, form_of
+from support import c_hazards, c_programs
 
 SAME_BITS = ("identical", "formatting", "rename", "statement-order", "operand-order")
 GCC = ["gcc", "-std=gnu11", "-O0", "-ffp-contract=off", "-w"]
@@ -94,6 +95,29 @@ def check_programs(seeds, counts):
         counts["programs"] += 1
     digests = dict(zip(sources, results(list(sources)), strict=True))
     yield from (claim for claim in claims if len({digests[text] for text in claim[2]}) > 1)
+
+
+def check_hazards(seeds, counts):
+    """The same for programs with undeclared macros and with guards against traps."""
+    claims = []
+    for seed in seeds:
+        original, rearranged = c_hazards.pair(random.Random(seed))
+        canonical = spmdcache.canonicalize(original)
+        if spmdcache.canonicalize(canonical) != canonical:
+            yield seed, "not idempotent", [original, canonical]
+        claims.append((seed, "the canonical form has other values or traps", original, canonical))
+        keys = {form_of(text, Rules(as_key=True)).text for text in (original, rearranged)}
+        if len(keys) == 1:
+            counts["hazards merged"] += 1
+            what = "texts with other values or traps have one key"
+            claims += [(seed, what, original, rearranged), (seed, what, rearranged, original)]
+        counts["hazards"] += 1
+    texts = list(dict.fromkeys(text for claim in claims for text in claim[2:]))
+    outcomes = dict(zip(texts, c_hazards.outcomes(texts), strict=True))
+    for seed, what, first, second in claims:
+        (values, traps), (new_values, new_traps) = outcomes[first], outcomes[second]
+        if values != new_values or new_traps & ~traps:
+            yield seed, what, [first, second]
 
 
 def damage(text, rng):

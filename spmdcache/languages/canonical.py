@@ -48,6 +48,13 @@ def for_comparison(obj: T) -> T:
     return result
 
 
+def may_be_unsound(obj: object) -> bool:
+    """Whether the first release, in rewriting the C in this result, may have changed its values."""
+    audit = _Audit()
+    audit.visit(obj)
+    return audit.found
+
+
 def is_loopy(obj: object) -> bool:
     """Whether `obj` is a loopy kernel or translation unit. Never imports loopy."""
     loopy = sys.modules.get("loopy")
@@ -143,3 +150,15 @@ class _Walk:
 
     def _changes(self, items: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
         return {place: new for place, old in items if (new := self.visit(old)) is not old}
+
+
+class _Audit(_Walk):
+    found = False
+
+    def _convert(self, obj: Any) -> Any:
+        if type(obj) is not str or "{" not in obj:
+            return self._container(obj)
+        from spmdcache.languages.c import Rules, form_of
+
+        self.found = self.found or form_of(obj, Rules(released=True)).was_unsound
+        return obj

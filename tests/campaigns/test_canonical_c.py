@@ -3,15 +3,33 @@
 from collections import Counter
 
 import pytest
-from support.c_checks import check_damaged, check_programs
+from support.c_checks import check_damaged, check_hazards, check_programs
 
-from spmdcache.languages.c import dependence, operators
+from spmdcache.languages.c import dependence, operators, scope
 
 
 def test_random_programs_converge_and_keep_their_bits():
     counts = Counter()
     assert list(check_programs(range(500), counts)) == []
     assert 0 < counts["mutants merged"] < 250
+
+
+def test_undeclared_macros_and_guards_keep_their_effect():
+    counts = Counter()
+    assert list(check_hazards(range(500, 700), counts)) == []
+    assert 0 < counts["hazards merged"] < 150
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault"),
+    [
+        (scope.Scope, "may_be_macro", lambda self, name: False),
+        (operators.Operators, "_commuting", lambda self, run: [[each.node for each in run]]),
+    ],
+)
+def test_a_rule_that_overlooks_a_macro_or_a_trap_is_found(monkeypatch, owner, name, fault):
+    monkeypatch.setattr(owner, name, fault)
+    assert any("other values or traps" in f[1] for f in check_hazards(range(30), Counter()))
 
 
 def test_damaged_programs_come_back_as_they_are_or_still_compile():

@@ -6,44 +6,71 @@ colour its nodes by structure, sort statements and operands, choose names, and p
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from spmdcache.languages.c.ordering import arrange
 from spmdcache.languages.c.parser import parse
 from spmdcache.languages.c.printer import choose_names, render
-from spmdcache.languages.c.program import build
+from spmdcache.languages.c.program import Program, build
 from spmdcache.languages.c.stack import deep_stack
 from spmdcache.languages.c.tokens import NotUnderstood
-from spmdcache.languages.c.tree import Rules
+from spmdcache.languages.c.tree import Caution, Rules
 
-__all__ = ["canonicalize_c"]
+__all__ = ["Caution", "Form", "Rules", "canonicalize_c", "form_of"]
 
 _MAX_PASSES = 20
+
+
+class Form(NamedTuple):
+    """A canonical form, and what it rests on."""
+
+    text: str
+    cautions: frozenset[Caution] = frozenset()
+    #: The names in all that was rewritten, which are taken not to be unruly macros.
+    names: frozenset[str] = frozenset()
+
+    @property
+    def was_unsound(self) -> bool:
+        """Whether the first release's rules may have changed what the text does."""
+        return bool(self.cautions & {Caution.UNDECLARED, Caution.ARITHMETIC})
 
 
 def canonicalize_c(
     text: str, *, keep: frozenset[str] = frozenset(), entry_points: frozenset[str] | None = None
 ) -> str:
     """The canonical form of a C file, or `text` itself if it is not C that we understand."""
+    return form_of(text, Rules(keep, entry_points)).text
+
+
+def form_of(text: str, rules: Rules) -> Form:
     with deep_stack():
         try:
-            return _fixed_point(text, Rules(keep, entry_points))
+            return _fixed_point(text, rules)
         except (NotUnderstood, RecursionError):
-            return text
+            return Form(text)
 
 
-def _fixed_point(text: str, rules: Rules) -> str:
+def _fixed_point(text: str, rules: Rules) -> Form:
     """Repeat until the text recurs: a tie broken by position may go otherwise in the next pass."""
-    seen = [text]
-    for _ in range(_MAX_PASSES):
-        result, tied = _one_pass(seen[-1], rules)
-        if not tied:
-            return result
-        if result in seen:
-            return min(seen[seen.index(result) :])
+    form, tied = _one_pass(text, rules)
+    seen, result = [text], form.text
+    while tied and result not in seen:
         seen.append(result)
-    return text
+        if len(seen) > _MAX_PASSES:
+            return Form(text)
+        (result, *_), tied = _one_pass(result, rules)
+    return form._replace(text=min(seen[seen.index(result) :]) if tied else result)
 
 
-def _one_pass(text: str, rules: Rules) -> tuple[str, bool]:
+def _one_pass(text: str, rules: Rules) -> tuple[Form, bool]:
     program = build(parse(text), rules)
     tied = arrange(program.root)
-    return render(program, choose_names(program)), tied
+    result = render(program, choose_names(program))
+    return Form(result, frozenset(program.cautions), _rewritten_names(program)), tied
+
+
+def _rewritten_names(program: Program) -> frozenset[str]:
+    texts, macros = program.file.tokens.texts, program.file.macros
+    tokens = {token for item in program.rewritten for token in texts[item.start : item.end]}
+    tokens.update(*map(macros.reach, tokens & macros.roles.keys()))
+    return frozenset(filter(str.isidentifier, tokens))

@@ -15,6 +15,7 @@ from spmdcache.languages.c.tree import (
     ARITHMETIC,
     UNKNOWN,
     Block,
+    Caution,
     KeepVerbatim,
     Literal,
     Node,
@@ -46,6 +47,8 @@ class Declarations:
         self.expressions = Expressions(scope, self._type_name)
         self._defined_tags: set[str] = set()
         self._prototypes: set[str] = set()
+        #: Whether each of the file's own types is surely an integer.
+        self._integers: dict[str, bool] = {}
         self._has_volatile = not vocabulary.VOLATILE.isdisjoint(
             [*scope.file.tokens.texts, *scope.macros.mentioned]
         )
@@ -71,6 +74,8 @@ class Declarations:
             ctype = self._pointer(bound) + (ctype[1:] if ctype[0] == "A" else ctype)
         if place in ("local", "counter") and ("extern" in self._storage(ast) or ctype[0] == "F"):
             raise KeepVerbatim  # another name for something at file scope
+        if place == "local":
+            self._check_first_words(ast)
         symbol = self._symbol(ast, ctype, place)
         parts = [declarator.specifiers, *declarator.around(symbol)]
         if ast.init is not None:
@@ -102,6 +107,26 @@ class Declarations:
             return False
         return all(isinstance(n, (Symbol, Literal)) or n.kids for n in walk(node))
 
+    def _check_first_words(self, ast: c_ast.Decl) -> None:
+        """`FOR_ALL x = 0;` reads as a declaration, but may be a macro and an assignment."""
+        layer = ast.type
+        while not isinstance(layer, c_ast.TypeDecl):
+            layer = layer.type
+        scope, hides = self._scope, self._scope.lookup(ast.name) is not None
+        for word in (*ast.quals, *getattr(layer.type, "names", ())):
+            unknown = is_word(word) and word not in scope.macros.roles and scope.may_be_macro(word)
+            if unknown and (hides or word.isupper()):
+                scope.cautions.add(Caution.UNDECLARED)
+
+    def _is_integer(self, ast: c_ast.Node) -> bool:
+        """Whether what a declaration declares is surely an integer."""
+        base = ast.type.type if isinstance(getattr(ast, "type", None), c_ast.TypeDecl) else None
+        meanings = self._scope.macros.meanings
+        names = getattr(base, "names", ())
+        words = [word for name in names for meaning in meanings(name) for word in meaning]
+        known = [self._integers.get(word, word in vocabulary.INTEGERS) for word in words]
+        return isinstance(base, c_ast.Enum) or (bool(known) and all(known))
+
     def _symbol(self, ast: c_ast.Decl, ctype: str, place: str) -> Symbol:
         scope = self._scope
         earlier = scope.lookup(ast.name) if place == "file" else None
@@ -109,6 +134,7 @@ class Declarations:
         if earlier is None:
             symbol.constant = "const" in ast.quals and ctype.lstrip("A") == ARITHMETIC
             symbol.constant &= "const" not in scope.macros.roles
+        symbol.integer = self._is_integer(ast) and (earlier is None or earlier.integer)
         symbol.exposed |= ctype[0] == UNKNOWN
         if ctype[-1] == "v" and place in ("local", "counter"):
             scope.barrier()
@@ -140,6 +166,7 @@ class Declarations:
         declarator = self._declarator(ast)
         same = scope.typedefs.get(ast.name, declarator.type) == declarator.type
         scope.typedefs[ast.name] = declarator.type if same else UNKNOWN
+        self._integers[ast.name] = self._integers.get(ast.name, True) and self._is_integer(ast)
         scope.use_name(ast.name, declares=True)
         if not scope.at_file_scope:
             if declarator.type[0] == "F":
@@ -307,7 +334,7 @@ class Declarations:
                 if member.name == VERBATIM:
                     raise NotUnderstood("an enumerator from a macro")
                 symbol = scope.declare(member.name, ARITHMETIC, "file")
-                symbol.pinned = symbol.constant = True
+                symbol.pinned = symbol.constant = symbol.integer = True
                 scope.use_name(member.name, declares=True)
             return
         for member in members:
@@ -316,6 +343,10 @@ class Declarations:
             ctype = (self._named_type(member.type.type.names) if plain else None) or UNKNOWN
             name = getattr(member, "name", "")
             scope.use_name(f".{name}", declares=True)
+            if not self._is_integer(member):
+                scope.integer_fields.discard(name)
+            elif name not in scope.fields:
+                scope.integer_fields.add(name)
             same = scope.fields.get(name, ctype) == ctype
             scope.fields[name] = "?v" if self._has_volatile else ctype if same else UNKNOWN
             while base is not None and type(base) not in _TAGS:

@@ -12,6 +12,7 @@ from spmdcache.languages.c.macros import Role
 from spmdcache.languages.c.operators import Operators, is_safe_divisor
 from spmdcache.languages.c.scope import Scope
 from spmdcache.languages.c.tokens import (
+    FLOAT,
     NUMBER,
     NotUnderstood,
     compact_table,
@@ -53,7 +54,7 @@ class Expressions:
             c_ast.BinaryOp: self._operators.binary,
             c_ast.Cast: self._cast,
             c_ast.CompoundLiteral: self._compound_literal,
-            c_ast.Constant: lambda ast: self.literal(ast.value),
+            c_ast.Constant: self._constant,
             c_ast.ExprList: self._comma,
             c_ast.FuncCall: self._call,
             c_ast.InitList: self._initializer_list,
@@ -70,6 +71,11 @@ class Expressions:
     def argument(self, ast: c_ast.Node) -> Node:
         """Read a value in a position where a comma would end it."""
         return enclose(self.value(ast), ASSIGNMENT)
+
+    def _constant(self, ast: c_ast.Constant) -> Node:
+        if FLOAT.match(ast.value):
+            self._scope.reals.append(None)
+        return self.literal(ast.value)
 
     def literal(self, text: str) -> Literal:
         if text not in self._literals:
@@ -109,13 +115,19 @@ class Expressions:
             if symbol.type[-1] == "v":
                 scope.barrier()
             scope.hazards += symbol in scope.unset
+            if symbol.type == ARITHMETIC and not symbol.integer:
+                scope.reals.append(symbol)
             return symbol, Place(symbol)
         if name == VERBATIM:
             return self._macro(ast.coord.line), None
         role = scope.macros.roles.get(name)
         scope.use_name(name)
+        scope.check_name(name)
         is_known = name in vocabulary.CONSTANTS and not (name == "I" and scope.macros.foreign)
         if role is Role.CONSTANT or (role is None and is_known):
+            tokens = scope.macros.reach(name) if role else {name}
+            if any(map(_may_be_real, tokens - scope.macros.roles.keys())):
+                scope.reals.append(name)
             return Node((name,), (), ARITHMETIC), None
         if name == "NULL":
             return Node((name,), (), "P?"), None
@@ -158,6 +170,10 @@ class Expressions:
         if ast.field.name == VERBATIM:
             raise KeepVerbatim
         self._scope.use_name("." + ast.field.name)
+        if ast.field.name not in self._scope.fields:
+            self._scope.check_name(ast.field.name)
+        if ast.field.name not in self._scope.integer_fields:
+            self._scope.reals.append(object())
         ctype = self._scope.fields.get(ast.field.name, "?v")
         if ctype[-1] == "v":
             self._scope.barrier()
@@ -238,6 +254,7 @@ class Expressions:
     def _cast(self, ast: c_ast.Cast) -> Node:
         name = self._type_name(ast.to_type)
         self._scope.hazards += name.form[0] != "double"  # `x < 1e9 && (int) x > 3`
+        self._scope.reals.append(None)
         return Node(("(", ") ", ""), (name, enclose(self.value(ast.expr), UNARY)), name.type, UNARY)
 
     def _compound_literal(self, ast: c_ast.CompoundLiteral) -> Node:
@@ -269,6 +286,7 @@ class Expressions:
             raise KeepVerbatim  # `(sqrt)(x)` is the function even where `sqrt(x)` is a macro
         if symbol is None and self._is_pure(name, arguments):
             scope.use_name(name)
+            scope.check_name(name)
             function, ctype = Node((name,)), ARITHMETIC if _are_numbers(arguments) else UNKNOWN
         else:
             function = self.value(ast.name)
@@ -322,6 +340,11 @@ def _subscripted(base: Node, index: Node, ctype: str) -> Node:
     if isinstance(index, Literal):
         return Node((*form[:-1], f"{form[-1]}[{index.form[0]}]"), kids, ctype)
     return Node((*form[:-1], form[-1] + "[", "]"), (*kids, index), ctype)
+
+
+def _may_be_real(token: str) -> bool:
+    is_name = token.isidentifier() and token not in vocabulary.INTEGER_CONSTANTS
+    return is_name or FLOAT.match(token) is not None
 
 
 def _are_numbers(nodes: list[Node]) -> bool:

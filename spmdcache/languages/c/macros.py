@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ _DIRECTIVE = re.compile(
 )
 _DEFINE = re.compile(r"#define (\w+)(?:\(([^)]*)\))?(.*)")
 _INCLUDE = re.compile(r'#include ?(?:<(.*)>|"(.*)")')
+_ABSENT = re.compile(r"! ?\(? ?defined ?\(? ?(\w+)")
 _OPERATORS = frozenset(split("( ) + - * / % < > <= >= == != && || ! ~ & | ^ << >> ? : ,"))
 _TAGS = vocabulary.TAG_KEYWORDS
 #: After these a word is not a variable.
@@ -57,6 +59,8 @@ class Macros:
         #: Whether all headers, quoted or not, are standard ones.
         self.standard = True
         self.conditional = False
+        #: Macros that the file may leave to a definition before it, as with `#ifndef`.
+        self.tested: set[str] = set()
         start = 0
         for index, token in enumerate(texts):
             if token[0] == "#":
@@ -90,6 +94,10 @@ class Macros:
             self.standard &= (system or quoted) in vocabulary.SYSTEM_HEADERS
         elif directive.startswith("#undef "):
             self._undefined.add(directive.split()[1])
+        elif directive.startswith(("#ifndef", "#elifndef")):
+            self.tested.update(WORD.findall(directive)[1:])
+        elif directive.startswith(("#if", "#elif")):
+            self.tested.update(_ABSENT.findall(directive))
         self.conditional |= directive.startswith("#if")
 
     def _define(self, name: str, parameters: str | None, text: str) -> None:
@@ -182,6 +190,12 @@ class Macros:
                         return use
                     words += arguments[parameters.index(token)]
         return words
+
+    def parts_of_names(self, name: str) -> set[str]:
+        """The words that a macro, or one that it uses, has beside a `##`."""
+        found = [d for word in (name, *self.reach(name)) for d in self._definitions.get(word, ())]
+        pairs = (pair for d in found for pair in itertools.pairwise(d.body))
+        return {word for pair in pairs if "##" in pair for word in pair}
 
     def note_arguments(self, texts: Iterable[str]) -> None:
         """Tokens given to a macro that may paste them into new names."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 from pycparser import c_ast
 
@@ -12,6 +13,7 @@ from spmdcache.languages.c.scope import Scope
 from spmdcache.languages.c.tree import (
     ARITHMETIC,
     UNKNOWN,
+    Caution,
     Commutative,
     Literal,
     Node,
@@ -32,6 +34,18 @@ _COMMUTES = frozenset(("+", "*", "==", "!=", "&", "|", "^"))
 _LOGICAL = ("&&", "||")
 
 
+class _Condition(NamedTuple):
+    """An operand of `&&` or `||`."""
+
+    node: Node
+    #: It has no effect, and cannot fault unless floating-point traps are on.
+    safe: bool
+    #: It does floating-point arithmetic.
+    computes: bool
+    #: Equal for conditions that trap on the same NaNs. None if it reads only integers.
+    reals: Hashable
+
+
 class Operators:
     def __init__(self, scope: Scope, value: Callable[[c_ast.Node], Node]) -> None:
         self._scope = scope
@@ -46,10 +60,13 @@ class Operators:
             chain.append(ast)
             ast = ast.left
         scope = self._scope
-        before = scope.side_effects
+        before, reals = scope.side_effects, len(scope.reals)
         left = self._value(ast)
         for link in reversed(chain):
             right = self._value(link.right)
+            if len(scope.reals) > reals:
+                scope.real_operations += link.op in ("+", "-", "*", "/")
+                scope.real_orderings += _PRECEDENCE[link.op] == tree.RELATION
             # The order of evaluation is the compiler's choice, but it may follow the text.
             calm = scope.side_effects == before or Literal in (type(left), type(right))
             left = self._combine(link.op, left, right, free=calm and not scope.keeps_shape)
@@ -74,29 +91,70 @@ class Operators:
         return kind(("", f" {op} ", ""), operands, ctype, precedence)
 
     def _logical(self, ast: c_ast.BinaryOp) -> Node:
-        """Read `&&` or `||`. Only neighbours that neither fault nor have effects commute."""
-        scope, op, precedence = self._scope, ast.op, _PRECEDENCE[ast.op]
+        """Read `&&` or `||`. Only neighbours that cannot guard each other commute."""
+        op, precedence = ast.op, _PRECEDENCE[ast.op]
         conditions = []
         pending = [ast]
         while pending:
             part = pending.pop()
             if isinstance(part, c_ast.BinaryOp) and part.op == op:
                 pending += (part.right, part.left)
-                continue
-            before = scope.side_effects + scope.hazards
-            node = self._value(part)
-            safe = scope.side_effects + scope.hazards == before and node.type != UNKNOWN
-            conditions.append((safe and not scope.keeps_shape, node))
-        parts: list[Node] = []
-        for safe, group in itertools.groupby(conditions, key=lambda condition: condition[0]):
-            nodes = [node for _, node in group]
-            if safe and len(nodes) > 1:
-                parts.append(_commutative(op, nodes, ARITHMETIC))
             else:
-                parts += [_operand(node, precedence, first=True) for node in nodes]
+                conditions.append(self._condition(part))
+        groups: list[list[Node]] = []
+        for safe, members in itertools.groupby(conditions, key=lambda condition: condition.safe):
+            run = list(members)
+            groups += self._commuting(run) if safe else [[each.node] for each in run]
+        parts = [
+            _commutative(op, nodes, ARITHMETIC)
+            if len(nodes) > 1
+            else _operand(nodes[0], precedence, first=True)
+            for nodes in groups
+        ]
         result = listed("", parts, "", f" {op} ")
         result.type, result.precedence = ARITHMETIC, precedence
         return result
+
+    def _condition(self, ast: c_ast.Node) -> _Condition:
+        scope = self._scope
+        before, first = scope.side_effects + scope.hazards, len(scope.reals)
+        operations, orderings = scope.real_operations, scope.real_orderings
+        node = self._value(ast)
+        safe = scope.side_effects + scope.hazards == before and node.type != UNKNOWN
+        read = frozenset(scope.reals[first:]) - {None}
+        ordered = scope.real_orderings - orderings
+        reals = (
+            (node if ordered and not _is_one_relation(node) else (read, ordered)) if read else None
+        )
+        computes = scope.real_operations > operations
+        return _Condition(node, safe and not scope.keeps_shape, computes, reals)
+
+    def _commuting(self, run: list[_Condition]) -> list[list[Node]]:
+        """Split safe neighbours into groups, so that under traps none passes its guard."""
+        scope = self._scope
+        if len(run) > 1 and any(each.computes for each in run):
+            scope.cautions.add(Caution.ARITHMETIC)
+        if len({each.reals for each in run}) > 1:
+            scope.cautions.add(Caution.COMPARISON)
+        if scope.rules.released:
+            return [[each.node for each in run]]
+        groups = []
+        for computes, stretch in itertools.groupby(run, key=lambda each: each.computes):
+            members = list(stretch)
+            if computes:
+                groups += [[each.node] for each in members]
+                continue
+            if not scope.rules.as_key:  # a test of integers cannot trap, so it may come earlier
+                members.sort(key=lambda each: each.reals is not None)
+            alike = itertools.groupby(members, key=lambda each: each.reals)
+            groups += [[each.node for each in group] for _, group in alike]
+        return groups
+
+
+def _is_one_relation(node: Node) -> bool:
+    """Whether it is `a < b` or the like, and always compares every variable that it mentions."""
+    inner = itertools.islice(tree.walk(node), 1, None)
+    return node.precedence == tree.RELATION and all(n.precedence > tree.RELATION for n in inner)
 
 
 def _result_type(precedence: int, left: str, right: str) -> str:

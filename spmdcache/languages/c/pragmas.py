@@ -37,6 +37,8 @@ def read_pragma(text: str, scope: Scope) -> Node:
         is_keyword = index <= 3 or (index in keywords and piece.islower())
         if is_word(piece) and not is_keyword and not scope.lookup(piece):
             scope.use_unknown(piece)
+            if index in variables or not (piece.islower() or text.startswith("#pragma STDC")):
+                scope.check_name(piece)
         scope.keeps_position |= piece in scope.macros.roles
         parts.append(symbol or piece)
     return sequence(*parts, "\n")

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 
 from pycparser import c_ast
 
+from spmdcache.languages.c import vocabulary
 from spmdcache.languages.c.declarations import Declarations, defines_type
 from spmdcache.languages.c.dependence import assign_levels, summarize
 from spmdcache.languages.c.dialect import VERBATIM, Item
 from spmdcache.languages.c.parser import File
 from spmdcache.languages.c.scope import Scope
 from spmdcache.languages.c.statements import Statements
-from spmdcache.languages.c.tokens import WORD, is_table, lay_out
+from spmdcache.languages.c.tokens import WORD, is_table, is_word, lay_out
 from spmdcache.languages.c.tree import (
     Block,
+    Caution,
     KeepVerbatim,
     Node,
     Rules,
@@ -32,6 +34,9 @@ class Program:
     root: Block
     #: Words that stay in the text, so no variable may be renamed to one.
     reserved: set[str]
+    cautions: set[Caution]
+    #: The items that are not kept as they are written.
+    rewritten: list[Item]
 
 
 def build(file: File, rules: Rules) -> Program:
@@ -44,6 +49,8 @@ class _Builder:
         self._scope = Scope(file, rules)
         self._declarations = Declarations(self._scope)
         self._statements = Statements(self._scope, self._declarations)
+        self._cautions: set[Caution] = set()
+        self._rewritten: list[Item] = []
 
     def build(self) -> Program:
         scope, root, texts = self._scope, self._scope.root, self._file.tokens.texts
@@ -56,11 +63,12 @@ class _Builder:
             if after_pragma:  # `omp declare simd` names the parameters of the next function
                 scope.kept.update(WORD.findall(texts[item.start].partition("(")[2]))
         all_public = self._file.macros.foreign or not _OWN_NAME.isdisjoint(scope.reserved)
+        all_public |= Caution.UNDECLARED in self._cautions and not scope.rules.released
         for symbol in root.symbols:
             symbol.pinned |= all_public or symbol.name in scope.reserved
             symbol.pinned |= self._file.macros.may_paste(symbol.name)
         self._schedule()
-        return Program(self._file, root, scope.reserved)
+        return Program(self._file, root, scope.reserved, self._cautions, self._rewritten)
 
     def _schedule(self) -> None:
         """Set the levels at file scope, where only declarations and their uses have an order."""
@@ -72,11 +80,20 @@ class _Builder:
         assign_levels(root.kids)
 
     def _item(self, item: Item) -> list[Statement]:
+        scope = self._scope
+        scope.cautions.clear()
+        scope.reals.clear()
         if not item.verbatim and not (len(item.nodes) > 1 and defines_type(item.nodes[0])):
             try:
-                return [self._external(item, node) for node in item.nodes] or [self._verbatim(item)]
+                statements = [self._external(item, node) for node in item.nodes]
             except KeepVerbatim:
-                self._scope.keeps_shape = False
+                scope.keeps_shape = False
+            else:
+                self._cautions |= scope.cautions
+                if Caution.UNDECLARED in scope.cautions and not scope.rules.released:
+                    return [self._verbatim(item)]
+                self._rewritten.append(item)
+                return statements or [self._verbatim(item)]
         for node in item.nodes:
             self._declare_unread(node.decl if isinstance(node, c_ast.FuncDef) else node)
         return [self._verbatim(item)]
@@ -126,10 +143,25 @@ class _Builder:
             if not is_table(text):
                 self._scope.reserved.update(WORD.findall(text))
         lines = []
-        for index, text in lay_out(tokens, item.start, item.end, exact=macros.stringify):
+        exact = macros.stringify or (not self._scope.rules.released and self._may_stringify(item))
+        for index, text in lay_out(tokens, item.start, item.end, exact=exact):
             lines.append(Statement(index))
             lines[-1].form = (text,)
         statement = Statement(item.start)
         statement.form, statement.kids = ("",) * (len(lines) + 1), lines
         statement.barrier = True
         return statement
+
+    def _may_stringify(self, item: Item) -> bool:
+        """Whether the item gives arguments to what may be a macro that we cannot see."""
+        scope, tokens = self._scope, self._file.tokens
+        index = item.start
+        while index < item.end - 1:
+            word = tokens.texts[index]
+            if tokens.texts[index + 1] == "(" and is_word(word):
+                if word in vocabulary.ATTRIBUTES:
+                    index = tokens.closer[index + 1]
+                elif not scope.lookup(word) and scope.may_be_macro(word):
+                    return True
+            index += 1
+        return Caution.UNDECLARED in scope.cautions

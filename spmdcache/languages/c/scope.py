@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator
 
 from spmdcache.languages.c import vocabulary
+from spmdcache.languages.c.libraries import is_library_name
 from spmdcache.languages.c.parser import File
 from spmdcache.languages.c.tokens import NotUnderstood, gaps, is_table, is_word, spread_table
 from spmdcache.languages.c.tree import (
     Block,
+    Caution,
     KeepVerbatim,
     Node,
     Place,
@@ -30,6 +33,12 @@ class Scope:
         self.statement = Statement(0)
         #: Running counts: a part of an expression has a side effect, or may fault, if they rise.
         self.side_effects = self.hazards = 0
+        #: What may be a floating-point number, each time one is read. None is a constant.
+        self.reals: list[object] = []
+        #: Running counts of arithmetic on these, and of their comparisons by `<` and the like.
+        self.real_operations = self.real_orderings = 0
+        #: Those of the item being read.
+        self.cautions: set[Caution] = set()
         #: The function may touch more than its own numbers.
         self.impure = False
         #: Under a pragma that prescribes the shape of its statement.
@@ -43,6 +52,7 @@ class Scope:
         #: The file's own types, and the fields of its structs.
         self.typedefs: dict[str, str] = {}
         self.fields: dict[str, str] = {}
+        self.integer_fields: set[str] = set()
         self._visible: dict[str, list[Symbol]] = {}
         self._open: list[tuple[Block, dict[str, Symbol]]] = [(self.root, {})]
         #: Locals that may have no value yet, and for each open block those that it gave one.
@@ -99,10 +109,28 @@ class Scope:
         self.statement.names.append((name, declares))
 
     def use_unknown(self, name: str) -> None:
-        """Record a word that the file does not declare, and that may be a macro."""
+        """Record a word that the file does not declare."""
         if self.macros.foreign:
             raise KeepVerbatim
         self.use_name(name)
+
+    def may_be_macro(self, name: str) -> bool:
+        """Whether a name that is no variable may be a macro whose body we cannot see."""
+        if name in self.macros.roles and name not in self.macros.tested:
+            return False
+        if name == "I":
+            return not self._is_complex
+        return not (name in self.rules.defined or name in self.typedefs or is_library_name(name))
+
+    def check_name(self, name: str) -> None:
+        """Have the item kept as it is written, if this name may be such a macro."""
+        if self.may_be_macro(name):
+            self.cautions.add(Caution.UNDECLARED)
+
+    @functools.cached_property
+    def _is_complex(self) -> bool:
+        signs = ("complex", "Complex", "tgmath", "petsc", "Petsc", "creal", "cimag")
+        return any(sign in text for text in set(self.file.tokens.texts) for sign in signs)
 
     def access(self, place: Place, *, write: bool) -> None:
         self.statement.accesses.append((place, write))
@@ -148,12 +176,16 @@ class Scope:
             pasted = [n for n, found in self._visible.items() if found and self.macros.may_paste(n)]
             reach.update(pasted)
             self.pin_words(pasted)
+        no_names = self.fields.keys() | set().union(*map(self.macros.parts_of_names, words))
         for word in words | set(filter(is_word, reach)) - vocabulary.KEYWORDS:
             if symbol := self.lookup(word):
                 self.mark_escaped(symbol)
                 if start in self.file.statements and _may_declare(reach | set(texts), self):
                     symbol.type = "?v"  # from here on the name may mean another variable
-            elif word in self.macros.roles:
+                continue
+            if word not in no_names:
+                self.check_name(word)
+            if word in self.macros.roles:
                 self.use_name(word)
             else:
                 self.use_unknown(word)

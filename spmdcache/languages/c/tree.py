@@ -7,6 +7,7 @@ volatile. So `double *restrict a[3]` is `ARn`.
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -64,8 +65,7 @@ class Symbol(Node):
 
     __slots__ = (
         *("constant", "exposed", "leaked", "name", "pinned", "place", "pure", "reassigned"),
-        "position",
-        "serial",
+        *("integer", "position", "serial"),
     )
 
     def __init__(self, name: str, ctype: str, place: str, serial: int) -> None:
@@ -85,6 +85,8 @@ class Symbol(Node):
         self.reassigned = False
         #: Nothing changes it after its declaration.
         self.constant = False
+        #: Its type is surely an integer's.
+        self.integer = False
         #: It is a function that touches only its own variables.
         self.pure = False
 
@@ -147,6 +149,20 @@ class Rules:
     entry_points: frozenset[str] | None = None
     #: Lets sums and products regroup. Unsound: only for telling how two kernels differ.
     reassociate: bool = False
+    #: Macros from the command line, each of which stands for one number or one known name.
+    defined: frozenset[str] = frozenset()
+    #: The form stands for texts that are compiled as they are, so no guard may move even forwards.
+    as_key: bool = False
+    #: The first release's rules, which heed no `Caution`. Unsound: only for finding its entries.
+    released: bool = False
+
+
+class Caution(enum.Enum):
+    """A reason to leave something as it is written."""
+
+    UNDECLARED = enum.auto()  #: a name may be a macro
+    ARITHMETIC = enum.auto()  #: a condition may overflow, or be invalid, without its guard
+    COMPARISON = enum.auto()  #: a condition may meet a NaN without its guard
 
 
 def walk(root: Node) -> Iterator[Node]:

@@ -33,6 +33,10 @@ NUMBER_TYPES = _words(
     for bits in (8, 16, 32, 64)
 }
 NUMBERS = NUMBER_KEYWORDS | NUMBER_TYPES | {"complex"}
+INTEGERS = NUMBERS - _words(
+    """float double complex _Complex float_t double_t _Float16 __float128
+    PetscScalar PetscReal PetscComplex"""
+)
 
 CONSTANTS = _words(
     """true false I _Complex_I INFINITY NAN HUGE_VAL HUGE_VALF
@@ -40,6 +44,9 @@ CONSTANTS = _words(
     DBL_EPSILON DBL_MAX DBL_MIN FLT_EPSILON FLT_MAX FLT_MIN PETSC_PI PETSC_TRUE PETSC_FALSE
     INT_MAX INT_MIN UINT_MAX LONG_MAX LONG_MIN INT32_MAX INT32_MIN INT64_MAX INT64_MIN SIZE_MAX"""
 )
+INTEGER_CONSTANTS = _words("true false PETSC_TRUE PETSC_FALSE") | {
+    name for name in CONSTANTS if name.startswith(("INT", "UINT", "LONG", "SIZE"))
+}
 #: Macros that paste a suffix to their argument, which therefore stays as it is written.
 LITERAL_MACROS = frozenset(f"{u}INT{bits}_C" for u in ("", "U") for bits in (8, 16, 32, 64, "MAX"))
 

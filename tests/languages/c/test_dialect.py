@@ -214,10 +214,10 @@ def test_the_canonical_form_means_the_same(name, tmp_path):
 
 def test_unknown_types_and_qualifiers_survive():
     text = """FUNC_PREFIX void f(const real_t *RESTRICT const in, Mat mat, __m256d *out) {
-        Vec *v = (Vec *) mat; out[0] = (__m256d) in[0]; use(v); }"""
+        Vec *v = (Vec *) mat; out[0] = (__m256d) in[0]; free(v); }"""
     assert canonicalize(text) == (
         "FUNC_PREFIX void f(const real_t *RESTRICT const p0, Mat p1, __m256d *p2)\n"
-        "{\n  Vec *t0 = (Vec *) p1;\n  p2[0] = (__m256d) p0[0];\n  use(t0);\n}\n"
+        "{\n  Vec *t0 = (Vec *) p1;\n  p2[0] = (__m256d) p0[0];\n  free(t0);\n}\n"
     )
 
 

@@ -65,6 +65,8 @@ def test_the_result_is_plain_indented_c():
         ("a[0] = (x + y) * r->x;", "a[0] = r->x * (y + x);"),
         ("if (i < n && x > 0 && n != 3) g = 1;", "if (3 != n && (x > 0 && i < n)) { g = 1; }"),
         ("g = x < y && 2 <= n;", "g = n >= 2 && y > x;"),
+        ("g = x > 0 && x < 1;", "g = x < 1 && x > 0;"),
+        ("g = i + 1 < n && n - 2 > 0;", "g = n - 2 > 0 && i + 1 < n;"),
         ("int t; t = i; if (n && t) g = 1;", "int t; t = i; if (t && n) g = 1;"),
         ("if (i < n && i >= 0 && a[i] > 0) g = 1;", "if (i >= 0 && i < n && a[i] > 0) g = 1;"),
         (
@@ -104,6 +106,11 @@ def test_respellings_become_one_text(first, second):
             "int t; if (n) t = i; if (t > 0 && n) g = 1;",
         ),
         ("if (x < 1e9 && (int) x > 3) g = 1;", "if ((int) x > 3 && x < 1e9) g = 1;"),
+        ("g = x < 1e100 && x * x > y;", "g = x * x > y && x < 1e100;"),
+        ("g = n || x - y > 0;", "g = x - y > 0 || n;"),
+        ("g = n < 9 && n * 1e307 > 1;", "g = n * 1e307 > 1 && n < 9;"),
+        ("g = x == x && x > 0;", "g = x > 0 && x == x;"),
+        ("g = x > 0 && y > 0;", "g = y > 0 && x > 0;"),
         ("if (r && r->x) g = 1;", "if (r->x && r) g = 1;"),
         ("if (n && i++) g = i;", "if (i++ && n) g = i;"),
         ("if (n) if (i) g = 1; else g = 2;", "if (n) { if (i) g = 1; } else g = 2;"),
@@ -173,6 +180,12 @@ def test_a_macro_counts_as_restrict_only_if_it_always_is(definition, merges):
     head = definition + "\nvoid f(double *R a, double *R b)"
     one, other = head + "{ *a = 1; *b = 2; }", head + "{ *b = 2; *a = 1; }"
     assert (canonicalize(one) == canonicalize(other)) is merges
+
+
+def test_a_test_of_integers_goes_before_a_comparison_that_may_meet_a_nan():
+    for guard in "n > 0", "n", "i != n":
+        condition = canonicalize(kernel(f"g = {guard} && x > y;")).partition("g = ")[2]
+        assert condition.endswith("&& p5 < p4;\n}\n")
 
 
 def test_calls_of_a_static_function_move_only_if_it_touches_nothing_else():
