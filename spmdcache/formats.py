@@ -20,7 +20,8 @@ DOCTOR_REPORT = 1
 
 # Key schemes. An integration's own is part of the identity that it gives its steps.
 RESULT_KEYS = 1
-LIBRARY_KEYS = 1  # covers canonical C too, since a text's canonical digest is stored
+LIBRARY_KEYS = 1
+CANONICAL_C = 2  # raising it has stored digests worked out again, and retires no library
 LOWERED_KEYS = 1  # of what `compile_loopy` stores beside the library
 
 # Where the first release defined our classes and functions, and a module that has each now, by

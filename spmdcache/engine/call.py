@@ -97,6 +97,10 @@ class Call(Request):
         """The objects captured by the function, and by functions and classes passed to it."""
         return [each for code in (self.code, *self._encoder.readings) for each in code.changeable]
 
+    def trusts_fallback(self, value: Any) -> bool:
+        form = self.producer.options.canonical
+        return not (form in (True, canonical.canonicalize) and canonical.may_be_unsound(value))
+
     def produce(self, scope: Scope) -> Any:
         function, form = self.producer.function, self.producer.options.canonical
         start = time.perf_counter()

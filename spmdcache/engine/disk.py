@@ -50,15 +50,18 @@ def find(request: Request) -> PickledResult | None:
     if not request.policy.persist:
         return None
     settings, name = request.policy.settings, request.producer.name
-    for inputs in _candidates(request):
-        if (payload := read(settings, key_of(name, _parts(request, inputs)))) is not None:
+    for parts, inputs, is_fallback in _candidates(request):
+        key = key_of(name, _with_inputs(parts, inputs))
+        layers_only = is_fallback and not settings.frozen
+        if (payload := read(settings, key, layers_only=layers_only)) is not None:
             try:
                 result = PickledResult(request.preview(payload), payload, Origin.DISK)
             except GenerationError as error:  # such as a class that has since been removed
                 log.logger.info("ignoring a stored entry: %s", error)
             else:
-                request.inputs = inputs
-                return result
+                if not is_fallback or request.trusts_fallback(result.value):
+                    request.inputs = inputs
+                    return result
     return None
 
 
@@ -89,7 +92,7 @@ def explain_miss(request: Request) -> str:
     name = listed = request.producer.name
     if request.inputs is not None:
         listed += ".inputs"
-        for recorded in _input_sets(request)[:1]:
+        for recorded in input_sets(request, request.stored_parts)[:1]:
             changes = [
                 f"{each} {'changed' if state else 'is missing'}"
                 for each, state in request.changes(recorded)
@@ -105,9 +108,9 @@ def key_of(name: str, parts: Mapping[str, Part]) -> str:
     return combine(parts if "function" in parts else {**parts, "function": text_part(name)})
 
 
-def read(settings: Settings, key: str) -> Bytes | None:
+def read(settings: Settings, key: str, *, layers_only: bool = False) -> Bytes | None:
     with phase("load"):
-        entry = open_store(settings).load(key)
+        entry = open_store(settings).load(key, layers_only=layers_only)
     return entry.payload if entry else None
 
 
@@ -132,25 +135,32 @@ def _is_deferred(request: Request) -> bool:
     return bool(request.outer and request.outer.fresh and request.producer.options.compare)
 
 
-def _candidates(request: Request) -> Iterator[Inputs | None]:
+def _candidates(request: Request) -> Iterator[tuple[Mapping[str, Part], Inputs | None, bool]]:
+    """The parts and the inputs to look under, and whether they are an earlier release's."""
+    parts, settings = request.stored_parts, request.policy.settings
     if request.inputs is None:
-        yield None
+        yield parts, None, False
     else:
-        yield from map(request.present, _input_sets(request))
+        yield from ((parts, request.present(each), False) for each in input_sets(request, parts))
+    if settings.frozen or settings.cache_layers:
+        yield from ((*older, True) for older in request.fallbacks())
 
 
 def _save(request: Request, parts: Mapping[str, Part], payload: Bytes) -> None:
     settings, name = request.policy.settings, request.producer.name
     write(settings, Entry(key_of(name, parts), name, parts, payload))
     if request.inputs is not None:
-        others = [each for each in _input_sets(request) if each != request.inputs]
+        others = [
+            each for each in input_sets(request, request.stored_parts) if each != request.inputs
+        ]
         listed = [_rows(each) for each in (request.inputs, *others)][:_INPUT_SETS_LISTED]
         jot(settings, f"{name}.inputs", request.stored_parts, listed)
 
 
-def _input_sets(request: Request) -> list[Inputs]:
+def input_sets(request: Request, parts: Mapping[str, Part]) -> list[Inputs]:
+    """The inputs of the latest results under these parts."""
     name = f"{request.producer.name}.inputs"
-    listed = recall(request.policy.settings, name, request.stored_parts) or []
+    listed = recall(request.policy.settings, name, parts) or []
     return [{Input(kind, name): state for kind, name, state in rows} for rows in listed]
 
 
@@ -159,7 +169,11 @@ def _rows(inputs: Inputs) -> list[tuple[str, str, str]]:
 
 
 def _parts(request: Request, inputs: Inputs | None) -> Mapping[str, Part]:
+    return _with_inputs(request.stored_parts, inputs)
+
+
+def _with_inputs(parts: Mapping[str, Part], inputs: Inputs | None) -> Mapping[str, Part]:
     if inputs is None:
-        return request.stored_parts
+        return parts
     digest = text_part("\0".join("\0".join(row) for row in _rows(inputs))).digest
-    return {**request.stored_parts, "inputs": Part(digest, digest[:8])}
+    return {**parts, "inputs": Part(digest, digest[:8])}

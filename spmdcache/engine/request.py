@@ -159,13 +159,22 @@ class Request:
         """The key on disk, which may take file I/O to learn."""
         raise NotImplementedError
 
+    def fallbacks(self) -> Iterable[tuple[Mapping[str, Part], Inputs | None]]:
+        """An earlier release's keys and inputs for this result, to try when frozen or in layers."""
+        return ()
+
+    def trusts_fallback(self, value: Any) -> bool:
+        """Whether a value found there is free of the faults that have since been mended."""
+        return True
+
     def present(self, recorded: Inputs) -> Inputs:
         """The state now of inputs that an earlier result used."""
         raise NotImplementedError
 
     def changes(self, recorded: Inputs) -> Iterable[tuple[Input, str]]:
         """The inputs that are no longer as recorded, with their states now."""
-        return [pair for pair in self.present(recorded).items() if recorded[pair[0]] != pair[1]]
+        present = self.present(recorded).items()
+        return [(each, state) for each, state in present if recorded.get(each, "") != state]
 
     def preview(self, payload: Bytes) -> Any:
         """The value of a stored result before it is shared, or `GenerationError` if it has none.

@@ -11,8 +11,8 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 from spmdcache import formats
 from spmdcache.engine import disk, pipeline, strict
@@ -25,11 +25,12 @@ from spmdcache.engine.scope import Scope
 from spmdcache.errors import CompileError, KeyMismatchError
 from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
 from spmdcache.languages.canonical import canonicalize
+from spmdcache.mpi import communicators
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.mpi.pickling import PickledResult
-from spmdcache.native import library, toolchain
+from spmdcache.native import library, toolchain, variables
 from spmdcache.native.command import CompileCommand
-from spmdcache.native.inputs import DependencyScanner, is_project
+from spmdcache.native.inputs import SPELLING, DependencyScanner, is_project
 from spmdcache.native.source import Source, source_of
 from spmdcache.ranks import named
 from spmdcache.settings import Strictness
@@ -56,8 +57,12 @@ def build(
     each call, which is then collective even when it hits.
     """
     request = Build(name, source_of(source, command, canonical), watch)
-    loaded: ctypes.CDLL = pipeline.resolve(request, context_for(comm, request))
-    return loaded
+    loaded: _Loaded = pipeline.resolve(request, context_for(comm, request))
+    if request.is_outdated(loaded):
+        # A hit is local, so the other ranks may have gone on, and this one must not wait for them.
+        request = Build(name, source_of(source, command, canonical), watch)
+        loaded = pipeline.resolve(request, context_for(communicators.alone(), request))
+    return loaded.library
 
 
 def refuse(name: str, comm: object, error: Exception) -> NoReturn:
@@ -74,6 +79,11 @@ def _compiler(name: str) -> Producer:
     return Producer(name, Options(compare=False))
 
 
+class _Loaded(NamedTuple):
+    library: ctypes.CDLL
+    variables: variables.Snapshot  # this rank's, when it was loaded
+
+
 class Build(Request):
     has_spellings = True
 
@@ -85,7 +95,8 @@ class Build(Request):
         self._watched: dict[Input, str] = {}  # shared with this request's variants
         self._options = (source.command, os.environ.get("CC"), source.canonical, watch)
         self.slot = (self.producer, self._options, (source.text_digest,))  # until it is parsed
-        self.variant = self._cpu = _cpu_part(source.command)
+        self._variables = variables.snapshot()
+        self.variant = self._cpu = _cpu_part(source.command, self._variables)
         self._command: CompileCommand | None = None  # with rank 0's choice of compiler
         self._reconciled = False
 
@@ -162,11 +173,24 @@ class Build(Request):
         if not (source.is_parsed or source.sketch in _sketches):
             return None
         entry = memory.table.get((self.producer, self._options, (source.canonical_digest,)))
+        if entry and self.size == 1 and self._variables_changed(entry.value):
+            entry = None
         self._watched = dict(entry.watched or {}) if entry else {}
         return entry
 
     def is_current(self, entry: MemoryEntry) -> bool:
-        return not (entry.watched and self.uses_disk and self.changes(entry.watched))
+        if not (entry.watched and self.uses_disk):
+            return True
+        unchanged = self._scanner.states(entry.watched) == entry.watched
+        return unchanged and not self._variables_changed(entry.value)
+
+    def is_outdated(self, loaded: _Loaded) -> bool:
+        """Whether this rank's variables ask for another library, and rank 0 did not decide."""
+        return not self._watched and self._variables_changed(loaded)
+
+    def _variables_changed(self, loaded: _Loaded) -> bool:
+        old, new = loaded.variables, self._variables
+        return old != new and variables.differ(self.command, old, new)
 
     def remember(self, memory: Memory, size: int, verified: Strictness) -> None:
         digest = self._source.canonical_digest
@@ -184,11 +208,30 @@ class Build(Request):
     def stored_parts(self) -> Mapping[str, Part]:
         assert self.variant is not None
         self._recall_canonical_digest()
-        return {**self._command_parts(self.command), "CPU": self.variant}
+        return {**_command_parts(self.command, self._source.canonical_digest), "CPU": self.variant}
 
-    def _command_parts(self, command: CompileCommand) -> dict[str, Part]:
-        source = self._source.canonical_digest + command.suffix
-        return _parts({"source": source, **command.key_texts()})
+    def fallbacks(self) -> Iterator[tuple[Mapping[str, Part], Inputs | None]]:
+        """The first release's entries, but for those that it may have built from another program.
+
+        It merged more spellings, and recorded fewer variables.
+        """
+        source, settings, command = self._source, self.policy.settings, self.command
+        has_options = bool(variables.flags(self._variables))
+        if (has_options and not settings.frozen) or not (digest := source.released_digest()):
+            return
+        merged_more = digest != source.canonical_digest
+        macro_options = ("-D", "-include", "-imacros")
+        unseen_macros = command.values(*macro_options) != source.command.values(*macro_options)
+        if merged_more and (has_options or unseen_macros):
+            return
+        assert self.variant is not None
+        cpu = _cpu_part(source.command, None) if self.variant is self._cpu else self.variant
+        parts = {**_command_parts(command, digest), "CPU": cpu}
+        for recorded in disk.input_sets(self, parts):
+            headers = self._scanner.own_headers(recorded) if merged_more else []
+            if not source.is_told_apart(headers, released=True):
+                present = self.present(recorded)
+                yield parts, {each: present[each] for each in recorded}
 
     def _recall_canonical_digest(self) -> None:
         """Take the canonical digest from the store if possible, to avoid parsing."""
@@ -196,14 +239,16 @@ class Build(Request):
         if not source.is_literal:
             name = f"{self.title}.spelling"
             parts = _parts({"source": source.text_digest, "macros": " ".join(sorted(source.keep))})
-            if stored := disk.recall(settings, name, parts):
-                source.learn(stored)
+            rules = f"{formats.CANONICAL_C} {source.macros}"
+            digest, _, stored_rules = (disk.recall(settings, name, parts) or "").partition(" ")
+            if stored_rules == rules:
+                source.learn(digest)
             elif not settings.frozen:
-                disk.jot(settings, name, parts, source.canonical_digest)
+                disk.jot(settings, name, parts, f"{source.canonical_digest} {rules}")
 
     @functools.cached_property
     def _scanner(self) -> DependencyScanner:
-        return DependencyScanner(self.command)
+        return DependencyScanner(self.command, self._source.text_digest)
 
     def present(self, recorded: Inputs) -> Inputs:
         return self._scanner.present(recorded, frozen=self.policy.settings.frozen)
@@ -214,6 +259,9 @@ class Build(Request):
             data, self.inputs, self.storable = toolchain.compile_library(
                 text, self.command, self.title, dump_dir
             )
+        source = self._source
+        if not source.is_literal and source.is_told_apart(self._scanner.own_headers(self.inputs)):
+            self.inputs = {**self.inputs, SPELLING: source.text_digest}
         self.produced = (text,)
         return data
 
@@ -229,14 +277,14 @@ class Build(Request):
 
     def accept(self, result: PickledResult) -> None:
         own = {each: state for each, state in (self.inputs or {}).items() if is_project(each)}
-        if self._watch and (any(own.values()) or not self.storable):
+        if SPELLING in own or (self._watch and (any(own.values()) or not self.storable)):
             self._watched |= own if self.storable else dict.fromkeys(own, "unknown")
         if self.variant is self._cpu:
-            self.value = _load(self.title, result.value)
+            self.value = _Loaded(_load(self.title, result.value), self._variables)
 
     def recorded(self) -> tuple[str, Mapping[str, Part], Any]:
         watched = {str(each): Part(state, "") for each, state in self._watched.items() if state}
-        parts = self._command_parts(self._source.command) | watched
+        parts = _command_parts(self._source.command, self._source.canonical_digest) | watched
         return combine(parts), parts, self._source.text
 
     def comparable(self, code: Any) -> Any:
@@ -244,8 +292,12 @@ class Build(Request):
 
 
 @functools.lru_cache(maxsize=256)
-def _cpu_part(command: CompileCommand) -> Part:
-    return text_part(f"{sys.platform} {command.target()}")
+def _cpu_part(command: CompileCommand, values: variables.Snapshot | None) -> Part:
+    return text_part(f"{sys.platform} {command.target(variables.flags(values) if values else ())}")
+
+
+def _command_parts(command: CompileCommand, digest: str) -> dict[str, Part]:
+    return _parts({"source": digest + command.suffix, **command.key_texts()})
 
 
 def _parts(texts: Mapping[str, str]) -> dict[str, Part]:

@@ -65,9 +65,9 @@ class CompileCommand(NamedTuple):
 
         return self._replace(flags=rewrite(self.flags), link_flags=rewrite(self.link_flags))
 
-    def target(self) -> str:
+    def target(self, more_flags: Iterable[str] = ()) -> str:
         """The processors that the result runs on: this one's kind if the flags tune for it."""
-        words = " ".join((*self.compiler, *self.flags, *self.link_flags)).split()
+        words = " ".join((*self.compiler, *self.flags, *self.link_flags, *more_flags)).split()
         return this_cpu() if any(map(_FOR_THIS_CPU.fullmatch, words)) else platform.machine()
 
 

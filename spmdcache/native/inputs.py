@@ -11,16 +11,15 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from pathlib import Path
 
 from spmdcache.keys.parts import Input, Inputs
+from spmdcache.native import variables
 from spmdcache.native.command import INCLUDE_OPTIONS, CompileCommand
 
-_PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
-_VARIABLES = (
-    *("COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH", "LIBRARY_PATH", "SDKROOT"),
-    *("MPICH_CC", "MPICH_CXX", "OMPI_CC", "OMPI_CXX", "I_MPI_CC", "I_MPI_CXX"),
-    *("PE_ENV", "CRAY_CPU_TARGET"),
-)
+# The exact text of the source, for a build in which a header's macro can tell spellings apart.
+SPELLING = Input("source", "spelling")
+
 _LAUNCHERS = ("ccache", "sccache", "distcc")
 _SAMPLE = 1 << 18
 _CLOCK_TICK_NS = 2_000_000_000  # the coarsest that file systems stamp files with
@@ -30,22 +29,22 @@ _digests: dict[str, tuple[tuple[int, ...], str]] = {}
 
 def is_project(dependency: Input) -> bool:
     """Whether it is the user's, as opposed to part of the toolchain."""
-    return dependency.kind in ("header", "file", "library")
+    return dependency.kind in ("header", "file", "library", "source")
 
 
 class DependencyScanner:
     """The present state of the inputs of builds with one command. Each is read once."""
 
-    def __init__(self, command: CompileCommand) -> None:
+    def __init__(self, command: CompileCommand, spelling: str = "") -> None:
         self._command = command
-        variables = (os.environ.get(name) for name in _PATH_VARIABLES)
-        from_variables = [each for text in variables if text for each in text.split(os.pathsep)]
+        paths = (os.environ.get(name) for name in variables.INCLUDE_PATHS)
+        from_variables = [each for text in paths if text for each in text.split(os.pathsep)]
         self._include_dirs = [
             os.path.abspath(folder)
             for folder in (*command.values(*INCLUDE_OPTIONS), *from_variables)
         ]
         self._listings: dict[str, frozenset[str] | None] = {}
-        self._states: dict[Input, str] = {}
+        self._states: dict[Input, str] = {SPELLING: spelling}
 
     def states(self, inputs: Iterable[Input]) -> dict[Input, str]:
         states = {}
@@ -59,26 +58,49 @@ class DependencyScanner:
         """The states now of a stored build's inputs.
 
         Where nothing can be compiled, the toolchain need not be installed: what is absent
-        is taken to be as recorded. The user's own files always have to match.
+        is taken to be as recorded. The user's own files and options always have to match.
         """
         states = self.states(recorded)
-        if frozen or not find_program(self._command.compiler[0]):
-            for each, state in states.items():
-                if each.kind in ("variable", "platform") or not (state or is_project(each)):
-                    states[each] = recorded[each]
+        if not frozen and find_program(self._command.compiler[0]):
+            # A record that lacks a variable is older, or was made without it, and so misses.
+            return states | self.states(self._variables)
+        for each, state in states.items():
+            if each.kind == "variable" and each.name in variables.OPTIONS:
+                continue
+            if each.kind in ("variable", "platform") or not (state or is_project(each)):
+                states[each] = recorded[each]
         return states
+
+    @cached_property
+    def _variables(self) -> list[Input]:
+        return [Input("variable", name) for name in variables.read_by(self._command)]
+
+    def own_headers(self, inputs: Inputs) -> list[str]:
+        """The texts of the user's headers among these inputs."""
+        paths = [name for kind, name in inputs if kind == "file"]
+        for (kind, name), state in inputs.items():
+            if kind == "header" and state:
+                paths += [os.path.join(folder, name) for folder in self._include_dirs]
+        texts = []
+        for path in paths:
+            if not path.endswith((".a", ".o", ".so")):
+                with contextlib.suppress(OSError):
+                    texts.append(Path(path).read_text("utf-8", "replace"))
+        return texts
 
     def of_command(self, programs: Iterable[str]) -> Iterator[Input]:
         """The inputs that the command names, or that stand behind it."""
         command = self._command
         yield Input("platform", "libc")
-        yield from (Input("variable", name) for name in _VARIABLES)
+        yield from self._variables
         for word in (*command.compiler, *command.linker[:1], *programs):
             if find_program(word):
                 yield Input("compiler", word)
         if command.values("-L"):
             yield from (Input("library", name) for name in command.values("-l"))
-        for word in command.words:
+        has_options = any(each.name in variables.OPTIONS for each in self._variables)
+        added = variables.flags(variables.snapshot()) if has_options else []
+        for word in (*command.words, *added):
             for piece in word.split(",") if word.startswith("-Wl,") else [word]:
                 path = piece.rpartition("=")[2] if piece.startswith("-") else piece.lstrip("@")
                 if os.path.isfile(path):
@@ -110,7 +132,7 @@ class DependencyScanner:
             case "compiler":
                 return identify(name)
             case "variable":
-                return os.environ.get(name, "")
+                return variables.state(name)
             case "platform":
                 return " ".join(platform.libc_ver())
             case _:

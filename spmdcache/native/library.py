@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
 
 _MFD_CLOEXEC = 1
+_FENV_SIZE = 1024  # far more than any platform's `fenv_t`
 
 # By digest. Equal bytes are one library, as one file is to `dlopen`, and none is ever unloaded.
 _loaded: dict[str, ctypes.CDLL] = {}
@@ -27,7 +29,8 @@ def _open(data: bytes, digest: str) -> ctypes.CDLL:
     for place in (_in_memory, _in_file):
         with contextlib.suppress(OSError), place(data, digest) as path:
             try:
-                library = ctypes.CDLL(path)
+                with _same_floating_point_mode():
+                    library = ctypes.CDLL(path)
             except OSError as error:
                 failures.append(str(error).replace(f"{path}: ", ""))
             else:
@@ -37,6 +40,26 @@ def _open(data: bytes, digest: str) -> ctypes.CDLL:
         "; ".join(dict.fromkeys(failures))
         or "there is no memfd_create, and no temporary folder to write to: set TMPDIR"
     )
+
+
+@contextlib.contextmanager
+def _same_floating_point_mode() -> Iterator[None]:
+    """Undo what a library's start-up code does to this thread's floating-point environment.
+
+    Before GCC 13, `-Ofast` links in code that flushes subnormal numbers to zero, also in NumPy.
+    """
+    libm, saved = _libm(), ctypes.create_string_buffer(_FENV_SIZE)
+    libm.fegetenv(saved)
+    try:
+        yield
+    finally:
+        libm.fesetenv(saved)
+
+
+@functools.cache
+def _libm() -> ctypes.CDLL:
+    process = ctypes.CDLL(None)
+    return process if hasattr(process, "fegetenv") else ctypes.CDLL("libm.so.6")
 
 
 @contextlib.contextmanager

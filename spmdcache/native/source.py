@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 from spmdcache.engine.observers import phase
 from spmdcache.keys.parts import hexdigest
-from spmdcache.languages.canonical import canonicalize
 from spmdcache.native.command import CompileCommand
+
+if TYPE_CHECKING:
+    from spmdcache.languages.c import Form
 
 # Literals and comments are matched only so that the digits in them are not.
 _NUMBER = re.compile(
@@ -40,11 +44,16 @@ class Source:
         # The canonical form knows only the macros that the source itself defines.
         macros = [_ONE_TOKEN_MACRO.fullmatch(value) for value in command.values("-D")]
         self.keep = frozenset(name for macro in macros if macro for name in macro.groups() if name)
+        self._values = {macro[1]: macro[2] or "1" for macro in macros if macro}
+        #: With the text, this decides the canonical digest.
+        self.macros = " ".join(sorted(macro[0] for macro in macros if macro))
         # Whether every letter may count, so that the text is its own canonical form.
         self.is_literal = not (canonical and command.suffix == ".c" and all(macros)) or bool(
             "__LINE__" in text or command.values("-include", "-imacros", "-Wp,", "-x", "@")
         )
-        self._known = [self.text_digest] if self.is_literal else _known(self.text_digest, self.keep)
+        self._known = [self.text_digest]
+        if not self.is_literal:
+            self._known = _known(self.text_digest, self.macros)
 
     @cached_property
     def sketch(self) -> str:
@@ -61,8 +70,40 @@ class Source:
         """Equal for the spellings of one program, and for nothing else."""
         if not self._known:
             with phase("canonicalize"):
-                self.learn(text_digest(self.sketch + canonicalize(self.text, keep=self.keep)))
+                form = self._form()
+            # The mark keeps it from the first release's key, under which other programs merged.
+            self.learn(text_digest("!" * bool(form.cautions) + self.sketch + form.text))
         return self._known[0]
+
+    def released_digest(self) -> str | None:
+        """The first release's digest, or None if it stood for programs with other guards too."""
+        from spmdcache.languages.c import Caution
+
+        if self.is_literal:
+            return self.text_digest
+        form = self._form(released=True)
+        return None if Caution.ARITHMETIC in form.cautions else text_digest(self.sketch + form.text)
+
+    def is_told_apart(self, headers: Sequence[str], *, released: bool = False) -> bool:
+        """Whether a macro in these texts can tell it from another source with its digest."""
+        if self.is_literal or not headers:
+            return False
+        from spmdcache.languages.c.headers import HeaderMacros
+
+        macros = HeaderMacros(headers, self.text, self.keep)
+        if macros.count_lines():
+            return True
+        unruly = macros.unruly()
+        return bool(unruly and unruly & (self._form(released=released).names | self.keep))
+
+    def _form(self, *, released: bool = False) -> Form:
+        from spmdcache.languages.c import Rules, form_of
+        from spmdcache.languages.c.libraries import is_library_name
+
+        values = self._values.items()
+        plain = [name for name, v in values if v[0] in ".0123456789" or is_library_name(v)]
+        rules = Rules(self.keep, defined=frozenset(plain), as_key=True, released=released)
+        return form_of(self.text, rules)
 
     def learn(self, canonical_digest: str) -> None:
         """Take the digest from the store or from another rank, to avoid parsing."""
@@ -73,6 +114,6 @@ source_of = lru_cache(maxsize=64)(Source)
 
 
 @lru_cache(maxsize=1 << 16)
-def _known(text_digest: str, keep: frozenset[str]) -> list[str]:
+def _known(text_digest: str, macros: str) -> list[str]:
     """Holds a text's canonical digest, once there is one, for longer than the text is held."""
     return []

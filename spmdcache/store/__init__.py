@@ -63,9 +63,9 @@ class Store:
                 self._warn(f"the layer {layer} (SPMD_CACHE_LAYERS)", error)
         self._places = [self._folder, *self._layers] if self._folder else self._layers
 
-    def load(self, key: str) -> Entry | None:
+    def load(self, key: str, *, layers_only: bool = False) -> Entry | None:
         """The first valid entry for `key`: the folder's, else a layer's."""
-        if folder := self._folder:
+        if not layers_only and (folder := self._folder):
             try:
                 if entry := folder.read(key, touch=True):
                     return entry

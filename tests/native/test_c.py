@@ -211,6 +211,40 @@ def test_spellings_that_a_macro_tells_apart_stay_apart(new_job, flag, one, other
     assert found == values
 
 
+@pytest.mark.parametrize(
+    ("header", "macro", "one", "other", "values"),
+    [
+        ("grid.h", "AT(i) i * a", "int a, int b) { AT(1)", "int b, int a) { AT(1)", [2, 5]),
+        ("math.h", "abs(i) i * a", "int a, int b) { abs(1)", "int b, int a) { abs(1)", [2, 5]),
+        ("grid.h", "labs(i) 3 * i", "int a) { labs(a + 1)", "int a) { labs(1 + a)", [7, 5]),
+        ("grid.h", "HERE __LINE__", "void) { HERE", "\nvoid) { HERE", [2, 3]),
+    ],
+)
+def test_spellings_that_a_macro_in_an_own_header_tells_apart_stay_apart(
+    new_job, cc, tmp_path, header, macro, one, other, values
+):
+    (tmp_path / header).write_text(f"#define {macro}\n")
+    sources = [f"#include <{header}>\nint f({x.replace('{', '{ return')}; }}" for x in (one, other)]
+    for comm in new_job(), new_job():
+        assert [compile_c(s, comm=comm, include_dirs=tmp_path).f(2, 5) for s in sources] == values
+    assert cc.builds == 2
+
+
+def test_spellings_merge_beside_macros_that_are_constants(new_job, cc, tmp_path):
+    (tmp_path / "a.h").write_text("#define M_PI 3\n#define UNUSED x\n")
+    for name in "xy":
+        source = f"#include <a.h>\nint f(int {name}) {{ return M_PI * N * {name}; }}"
+        assert compile_c(source, comm=new_job(), include_dirs=tmp_path, flags="-DN=2").f(5) == 30
+    assert cc.builds == 1
+
+
+def test_a_guard_that_is_moved_to_the_front_gives_a_new_library(new_job, cc):
+    for condition in "x > 0 && known", "known && x > 0":
+        source = f"int f(int known, double x) {{ return {condition}; }}"
+        assert compile_c(source, comm=new_job()).f(0, ctypes.c_double(1)) == 0
+    assert cc.builds == 2
+
+
 def test_a_frozen_job_needs_no_compiler_and_the_project_may_move(new_job, cc, tmp_path):
     compile_c(INCLUDING, comm=new_job(), include_dirs=[project(tmp_path / "here", 4)])
     moved = (tmp_path / "here").rename(tmp_path / "there")

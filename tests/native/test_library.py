@@ -1,10 +1,12 @@
 """Loading shared objects from memory."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from spmdcache import compile_c
 from spmdcache.native import library
 
 
@@ -52,6 +54,14 @@ def test_without_memory_files_a_temporary_file_is_used_and_removed(tmp_path, mon
         assert made.f() == value
         assert str(scratch) in Path("/proc/self/maps").read_text()
     assert list(scratch.iterdir()) == []
+
+
+@pytest.mark.parametrize("start_up", ["", "fesetround(FE_UPWARD);"])
+def test_loading_leaves_the_floating_point_mode_as_it_was(new_job, start_up):
+    source = f"#include <fenv.h>\n__attribute__((constructor)) void f(void) {{ {start_up} }}"
+    compile_c(source, comm=new_job(), flags=["-Ofast"])
+    smallest = sys.float_info.min
+    assert (smallest / 4 * 4, 1 + smallest) == (smallest, 1)
 
 
 def test_bytes_that_are_no_library_are_refused_in_the_loaders_words():

@@ -93,6 +93,7 @@ def test_ranks_that_want_different_things_all_get_an_error(launch, cc):
         with spmdcache.configure(strict="warn"), warnings.catch_warnings():
             warnings.simplefilter("ignore", spmdcache.CodeMismatchWarning)
             seen["warn"] = outcome(own)
+        world.Barrier()  # rank 0 has stored it
         seen["alone"] = outcome(own, comm=MPI.COMM_SELF)
         report(seen)
     """)

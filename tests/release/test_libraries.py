@@ -1,0 +1,57 @@
+"""Of the last release's libraries, only those that may be another program's are retired."""
+
+import pytest
+from support.native import CountingCompiler
+from support.release import Release
+
+pytestmark = pytest.mark.needs("git")
+
+JOB = """
+import sys
+import spmdcache
+from support.jobs import report
+
+def value(body, head="", **options):
+    try:
+        source = f"{head}\\nint f({sys.argv[-1]}) {{ {body} }}"
+        return spmdcache.compile_c(source, include_dirs="include", **options).f(3, 5)
+    except spmdcache.CacheMissError:
+        return None
+
+first = "nx" if sys.argv[-1].startswith("int nx") else "ny"
+report({"package": spmdcache.__file__, "values": {
+    "unruly": value("return AT(1, 0);", "#include <grid.h>"),
+    "plain": value(f"return {first} + ROOT(FOUR);", "#include <grid.h>"),
+    "system": value(f"return ffs({first} + 1);", "#include <strings.h>"),
+    "guard": value(f"double x = {first}; return x < 1e100 && x * x > 2;"),
+    "comparison": value(f"double x = {first}; return {first} > 0 && x > 2;"),
+    "wrapper": value("return 7;", compiler="./wrapper"),
+}})
+"""
+GRID = """#include <math.h>
+#define AT(i, j) ((i) * nx + (j))
+#define FOUR 4 /* as in nx */
+#define ROOT(x) sqrt(x)
+"""
+SOUND = {"plain": 5, "system": 3, "comparison": 1, "wrapper": 7}
+
+
+def test_sound_libraries_still_serve_and_the_others_are_built_again(launch):
+    def job(parameters):
+        (launch.folder / "libraries.py").write_text(JOB)
+        return ["libraries.py", parameters]
+
+    release, wrapper = Release(launch), CountingCompiler(launch.folder / "wrapper")
+    (launch.folder / "include").mkdir()
+    (launch.folder / "include/grid.h").write_text(GRID)
+    same, swapped = job("int nx, int ny"), job("int ny, int nx")
+    assert release.warm(same, 1) == [SOUND | {"unruly": 3, "guard": 1}]
+    assert release.old(swapped, 1)[0]["unruly"] == 3  # the fault, and a stored digest for it
+    assert release.frozen(swapped, "folder", 1) == [SOUND | {"unruly": None, "guard": None}]
+
+    right = [SOUND | {"unruly": 5, "guard": 1}]
+    layered = {"SPMD_CACHE_DIR": launch.folder / "new", "SPMD_CACHE_LAYERS": release.bundle}
+    assert (release.new(swapped, 1, **layered), wrapper.builds) == (right, 1)
+    # The release did not record all that a wrapper reads.
+    assert (release.new(swapped, 1), wrapper.builds) == (right, 2)
+    assert (release.frozen(swapped, "folder", 1), wrapper.builds) == (right, 2)
