@@ -80,6 +80,7 @@ class Request:
     """One call to a producer. No method communicates, unless it is given the ranks."""
 
     producer: Producer
+    comm: Any  # as the caller gave it, if the producer is a Python function
     error: BaseException | None = None  # why the call has no key, if it has none
     slot: Any = None  # its key in the memory tier: the producer, a digest and a tuple
     arguments = "..."
@@ -93,6 +94,7 @@ class Request:
     inputs: Inputs | None = None
     storable = True
     outdated: tuple[Bytes, ...] = ()  # stored pickles that some rank could not unpickle
+    drawn: Mapping[tuple[str, str], int] = {}  # from hosts' counters, by producing on this rank
     produced: tuple[Any, ...] = ()  # the producer's own output, on the ranks that ran it
     value: Any  # what the caller gets
 

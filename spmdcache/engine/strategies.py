@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from spmdcache.engine import disk, log
+from spmdcache.engine import disk, levelling, log
 from spmdcache.engine.observers import phase
 from spmdcache.engine.request import Origin, Request
 from spmdcache.mpi.collectives import Collectives, Outdated
@@ -41,7 +41,8 @@ def together(request: Request, ranks: Collectives) -> Results:
 
 def produce(request: Request) -> PickledResult:
     """Produce on this rank alone."""
-    return pickled(request, request.produce(request.scope()))
+    with levelling.counting(request):
+        return pickled(request, request.produce(request.scope()))
 
 
 def pickled(request: Request, value: object) -> PickledResult:
@@ -74,9 +75,10 @@ def share(
         sent.append(result.payload)
         return result if (note := request.note()) is None else result._replace(note=note)
 
+    send, receive = levelling.levelled(request, noted, accept)
     try:
         with phase("broadcast"):
-            return ranks.from_rank(source, noted, request, accept, Origin.DISK)
+            return ranks.from_rank(source, send, request, receive, Origin.DISK)
     except Outdated as error:
         if sent:
             log.logger.info("ignoring a stored entry: %s", error)

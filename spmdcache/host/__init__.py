@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from spmdcache.keys import step_fingerprint
     from spmdcache.keys.origin import checkouts, register_packages
     from spmdcache.languages import Language, register_language
+    from spmdcache.languages.counters import register_counters
     from spmdcache.languages.difference import Kind
     from spmdcache.languages.ufl.canonical import canonical_form as canonical_form
     from spmdcache.languages.ufl.canonical import steady_order as steady_order
@@ -52,6 +53,7 @@ __all__ = [
     "last_known",
     "memo_of",
     "on_every_rank",
+    "register_counters",
     "register_handles",
     "register_language",
     "register_options",
@@ -75,6 +77,7 @@ _MODULES = {
     "keys": "step_fingerprint",
     "keys.origin": "checkouts register_packages",
     "languages": "Language register_language",
+    "languages.counters": "register_counters",
     "languages.difference": "Kind",
     "languages.ufl.canonical": "canonical_form steady_order",  # they need UFL: not in __all__
     "mpi.communicators": "register_handles",

@@ -14,6 +14,7 @@ import ufl
 from firedrake import interpolation, tsfc_interface
 
 from spmdcache import host
+from spmdcache.integrations.firedrake.counters import split_now
 from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import SplitKernels
 
@@ -61,6 +62,7 @@ def compile_form(
     comm = form.ufl_domains()[0].comm
     parameters = settled(firedrake.parameters["form_compiler"], parameters)
     unsplit = tsfc_interface._make_dont_split_numbers(dont_split, form)
+    split_now(form.coefficients())
     return _form_kernels(comm, form, name, parameters, split, unsplit, diagonal).restored
 
 
@@ -105,6 +107,7 @@ def compile_interpolation(
     name: str | None = None,
 ) -> Any:
     parameters = settled(tsfc.default_parameters(), parameters)
+    split_now(ufl.algorithms.extract_coefficients(expression))
     return _interpolation_kernel(comm, expression, ufl_element, domain, parameters, name)
 
 

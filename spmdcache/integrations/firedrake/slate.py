@@ -15,6 +15,7 @@ from firedrake.slate import slate
 from firedrake.slate.slac import compiler
 
 from spmdcache import host
+from spmdcache.integrations.firedrake.counters import split_now
 from spmdcache.integrations.firedrake.forms import settled
 from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import SplitKernels
@@ -33,9 +34,7 @@ class _Summary(NamedTuple):
 def _summary(expression: Any) -> _Summary:
     """Remembered on the expression. Slate's own hash misses which data its tensors share."""
     if "_spmdcache_summary" not in vars(expression):
-        # Made at first use, and numbered as they are made: so not on the generating rank alone.
-        for coefficient in expression.coefficients():
-            getattr(coefficient, "subfunctions", None)
+        split_now(expression.coefficients())
         nodes: dict[Any, tuple[Any, ...]] = {}
         _describe(expression, expression, nodes)
         factors = [node.scalar for node in nodes if isinstance(node, slate.ScalarMul)]

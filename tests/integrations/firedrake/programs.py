@@ -176,12 +176,36 @@ def c_and_cpp_kernels():
     return size(f)
 
 
+def next_numbers():
+    """What the next objects of each kind are numbered, and so named."""
+    mesh = fd.UnitIntervalMesh(2)
+    function = fd.Function(fd.FunctionSpace(mesh, "DG", 0))
+    counted = [function, fd.Constant(0), ufl.Index(), ufl.classes.Label()]
+    named = [
+        int(function.name().rpartition("_")[2]),
+        fd.Tensor(fd.TestFunction(function.function_space()) * dx).id,
+    ]
+    return [mesh.ufl_id(), *named, *(each.count() for each in counted)]
+
+
 def make_history(count):
     for _ in range(count):
         fd.Constant(0), ufl.Index(), ufl.Mesh(fd.VectorElement("CG", fd.interval, 1))
 
 
 if __name__ == "__main__":
+    next_numbers()  # which of UFL's classes share a counter depends on which is used first
     if "uneven" in sys.argv:
         make_history(7 * fd.COMM_WORLD.rank)
-    report({name: float(np.real(run())) for name, run in PROGRAMS.items()})
+    answers, numbers = {}, {"at first": next_numbers()}
+    for name, run in PROGRAMS.items():
+        answers[name], numbers[name] = float(np.real(run())), next_numbers()
+    if "uneven" in sys.argv:  # what each program drew must be level all the same
+        drawn = {
+            name: np.subtract(now, numbers["at first"]).tolist() for name, now in numbers.items()
+        }
+        ours, theirs = fd.COMM_WORLD.allgather(drawn)
+        assert ours == theirs, [
+            (name, ours[name], theirs[name]) for name in ours if ours[name] != theirs[name]
+        ]
+    report(answers)
