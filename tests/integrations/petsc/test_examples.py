@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.docs import check_commands
-from support.jobs import mpiexec, run
+from support.jobs import run
 from support.native import CountingCompiler
 
 EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
@@ -35,26 +35,33 @@ def test_the_manual_shows_what_the_solver_prints(launch):
     assert check_commands("petsc.md", launch) == [0]
 
 
-def test_the_slurm_script_warms_then_runs_frozen_and_strict(launch, tmp_path):
-    """The stand-in compute nodes have no compiler, and not the login node's cache."""
-    stand_ins = {
-        "sbatch": 'cp "$1" spooled && shift && SPMD_CACHE_DIR=$PWD/node exec bash spooled "$@"',
-        "srun": 'echo "frozen $SPMD_FROZEN strict $SPMD_STRICT"; rm counting-cc; '
-        f'exec "{mpiexec()}" -n 2 "$@"',
-    }
-    tools, folder = tmp_path / "bin", tmp_path / "my project"
-    tools.mkdir()
-    for name, body in stand_ins.items():
-        (tools / name).write_text(f"#!/bin/sh\n{body}\n")
-        (tools / name).chmod(0o755)
+# The job stays queued until the compiler and the login node's cache are gone.
+UNDER_SLURM = """
+set -e
+scontrol update PartitionName=all State=DOWN
+bash examples/poisson.slurm -degree 1
+rm -r counting-cc "$SPMD_CACHE_DIR"
+scontrol update PartitionName=all State=UP
+while [ -n "$(squeue --noheader)" ]; do sleep 0.2; done
+scontrol show job 1
+"""
+
+
+@pytest.mark.needs("ip", "sbatch", "slurmctld", "slurmd", "unshare")
+def test_the_slurm_script_warms_the_cache_for_nodes_with_no_compiler(launch, tmp_path, corpus):
+    folder = tmp_path / "my project"
     shutil.copytree(EXAMPLES, folder / "examples")
     cc = CountingCompiler(folder / "counting-cc")
-    path = os.pathsep.join([str(tools), str(Path(sys.executable).parent), os.environ["PATH"]])
-
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     env = launch.environment({"PATH": path, "CC": "./counting-cc"})
-    done = run(["bash", "examples/poisson.slurm", "-degree", "1"], env=env, cwd=folder)
 
-    assert done.returncode == 0, done.stderr
-    _, in_the_job = done.stdout.split("frozen 1 strict 1")
-    assert column("order", in_the_job) == pytest.approx([2, 2], abs=0.05)
+    with_slurm = corpus.with_name("hosts") / "with_slurm.sh"
+    done = run([with_slurm, "bash", "-c", UNDER_SLURM], env=env, cwd=folder, timeout=300)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    output = (folder / "slurm-1.out").read_text()
+    assert "JobState=COMPLETED" in done.stdout, output
+    assert "NumTasks=4" in done.stdout
+    # Tasks that did not join one MPI job would each print the table.
+    assert column("order", output) == pytest.approx([2, 2], abs=0.05)
     assert cc.builds == 1
