@@ -27,6 +27,19 @@ LAUNCHER_ENV = {
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
 
+# Every rank takes the others for ranks of other nodes, and reaches them by TCP on loopback.
+# A launcher does this for all its jobs where TEST_REMOTE is set.
+REMOTE_ENV = {
+    "FI_PROVIDER": "tcp",
+    "FI_TCP_IFACE": "lo",
+    "MPIR_CVAR_CH4_NETMOD": "ofi",
+    "MPIR_CVAR_NOLOCAL": "1",
+    "OMPI_MCA_btl": "self,tcp",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_osc": "^sm,ucx",
+    "TEST_REMOTE": "1",
+}
+
 
 def mpiexec():
     """The launcher installed beside this Python, else the one on PATH."""
@@ -112,7 +125,7 @@ class Launcher:
     def environment(self, env=None):
         """The jobs' variables: none of the caller's `SPMD_*`; `None` in `env` unsets one."""
         base = {name: value for name, value in os.environ.items() if not name.startswith("SPMD_")}
-        base |= LAUNCHER_ENV
+        base |= LAUNCHER_ENV | (REMOTE_ENV if base.get("TEST_REMOTE") else {})
         base["SPMD_CACHE_DIR"] = self.cache
         paths = [str(ROOT / "dev"), base.get("PYTHONPATH")]
         base["PYTHONPATH"] = os.pathsep.join(filter(None, paths))

@@ -1,6 +1,7 @@
 """`f.map` against a plain loop of calls, on a cold cache: 16 FFCx forms on 2 ranks.
 
-Each run is a new job with an empty cache, and the two ways take turns.
+Each run is a new job with an empty cache, and the ways take turns. `remote` is `map` with every
+rank taken for one of another node.
 """
 
 import argparse
@@ -10,9 +11,11 @@ import tempfile
 import time
 
 import launching
+from support.jobs import REMOTE_ENV
 
 import spmdcache
 
+WAYS = ("loop", "map", "remote")
 FORMS = [
     (equation, cell, degree)
     for equation in ("mass", "poisson", "elasticity", "hyperelasticity")
@@ -52,20 +55,22 @@ def compile_form(form):
 
 
 def on_each_rank(way):
-    import ffcx.compiler  # noqa: F401  (both ways pay for it alike, so it is not timed)
+    import ffcx.compiler  # noqa: F401  (all ways pay for it alike, so it is not timed)
     from mpi4py import MPI
 
     forms = [build(*each) for each in FORMS]
     MPI.COMM_WORLD.Barrier()
     wall, cpu = time.perf_counter(), time.process_time()
-    results = compile_form.map(forms) if way == "map" else [compile_form(form) for form in forms]
+    results = [compile_form(form) for form in forms] if way == "loop" else compile_form.map(forms)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     launching.hand_back({"wall": wall, "cpu": cpu, "digest": spmdcache.fingerprint(results)})
 
 
 def run(way, ranks):
     with tempfile.TemporaryDirectory() as folder:
-        reports = launching.job(folder, __file__, [way], ranks)
+        reports = launching.job(
+            folder, __file__, [way], ranks, env=REMOTE_ENV if way == "remote" else None
+        )
     if len({report["digest"] for report in reports}) > 1:
         sys.exit(f"{way}: the ranks got different code")
     return {clock: max(report[clock] for report in reports) for clock in ("wall", "cpu")}
@@ -81,16 +86,17 @@ def main():
     if arguments.role:
         on_each_rank(arguments.role)
         return
-    rounds = [
-        {way: run(way, arguments.ranks) for way in ("loop", "map")} for _ in range(arguments.rounds)
-    ]
+    rounds = [{way: run(way, arguments.ranks) for way in WAYS} for _ in range(arguments.rounds)]
     print(f"{len(FORMS)} forms on {arguments.ranks} ranks, median of {len(rounds)} cold runs")
-    speedups = {}
+    speedups = {"map": {}, "remote": {}}
     for clock, title in {"wall": "wall time", "cpu": "busiest rank's CPU time"}.items():
-        loop, spread = (statistics.median(r[way][clock] for r in rounds) for way in ("loop", "map"))
-        speedups[clock] = statistics.median(r["loop"][clock] / r["map"][clock] for r in rounds)
-        print(f"{title:24} loop {loop:.2f} s, map {spread:.2f} s: speed-up {speedups[clock]:.2f}")
-    launching.save(arguments.json, {"speedup": speedups, "rounds": rounds})
+        print(f"{title}: loop {statistics.median(r['loop'][clock] for r in rounds):.2f} s")
+        for way, figures in speedups.items():
+            seconds = statistics.median(r[way][clock] for r in rounds)
+            figures[clock] = statistics.median(r["loop"][clock] / r[way][clock] for r in rounds)
+            print(f"  {way:7}{seconds:.2f} s, speed-up {figures[clock]:.2f}")
+    figures = {"speedup": speedups["map"], "remote speedup": speedups["remote"], "rounds": rounds}
+    launching.save(arguments.json, figures)
 
 
 if __name__ == "__main__":

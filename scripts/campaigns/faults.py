@@ -17,7 +17,7 @@ import tempfile
 from pathlib import Path
 
 import fault_programs
-from support.jobs import Launcher
+from support.jobs import REMOTE_ENV, Launcher
 
 
 def run_batch(seeds, ranks, arguments, tally):
@@ -52,6 +52,7 @@ def run_job(folder, seeds, spared, ranks, arguments):
         Path(__file__).resolve().with_name("fault_job.py"),
         ranks,
         args=[json.dumps(orders)],
+        env=REMOTE_ENV if arguments.remote else None,
         check=False,
         timeout=(len(seeds) + 2) * arguments.patience,
     )
@@ -66,6 +67,7 @@ def parse_arguments():
     parser.add_argument("--batch", type=int, default=100, help="programs that share a job")
     parser.add_argument("--kills", type=float, default=0.01, help="share of programs killed")
     parser.add_argument("--patience", type=float, default=60, help="seconds that make a hang")
+    parser.add_argument("--remote", action="store_true", help="as if no ranks shared a node")
     parser.add_argument("--json", action="store_true")
     return parser.parse_args()
 

@@ -71,12 +71,16 @@ def _deal(requests: Sequence[Request], ranks: Collectives, what: object, deal: _
                 outcomes[index] = attempt(functools.partial(produce_at, index))
                 if outcomes[index][1] is not None:
                     break
-    holders = [ranks.rank if index in outcomes else -1 for index in range(len(requests))]
+    # Two ranks may have taken one request. A failure goes first, since it ended that rank's work.
+    holders = [-1] * len(requests)
+    for index, (_, failure) in outcomes.items():
+        holders[index] = ranks.rank + (0 if failure is None else ranks.size)
     errors = []
     for index, holder in enumerate(map(int, ranks.maximum(holders, what))):
         if holder >= 0:
             work = functools.partial(take, index)
-            result, error = attempt(functools.partial(share, requests[index], ranks, work, holder))
+            source = holder % ranks.size
+            result, error = attempt(functools.partial(share, requests[index], ranks, work, source))
             if result is None:
                 errors.append(error)
             else:

@@ -3,21 +3,20 @@
 `what` names the call in messages, and is turned into text only for those. A `patient` step
 waits for ranks that are known to be working, so it has no deadline.
 
-MPI uses a buffer until its operation ends, and mpi4py holds no reference to those of reductions,
-`Idup` and one-sided calls. So every wait is given its buffers, and keeps them if it is abandoned.
+MPI uses a buffer until its operation ends, and mpi4py holds no reference to those of reductions
+and `Idup`. So every wait is given its buffers, and keeps them if it is abandoned.
 """
 
 from __future__ import annotations
 
 import array
 import contextlib
-import itertools
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from spmdcache.errors import CollectiveTimeoutError
-from spmdcache.mpi import runtime, waits
+from spmdcache.mpi import dealing, runtime, waits
 from spmdcache.mpi.pickling import Bytes
 
 # MPI counts are 32-bit in most libraries.
@@ -27,7 +26,6 @@ _HEADER = struct.Struct("<qqq")  # the lengths of the data and of the note, and 
 _INVERT = bytes(range(255, -1, -1))
 _DATA_TAG = 0
 _JOINED = 16 << 20
-_ONE = array.array("q", [1])
 
 
 class Channel:
@@ -41,7 +39,6 @@ class Channel:
         self._where = where
         self._mpi = runtime.library()
         self._steps = 0
-        self._ticket = array.array("q", [0])
         self._stuck: Any = None  # an abandoned request, whose buffers MPI may still write to
 
     def connect(self, comm: Any, what: object) -> None:
@@ -125,37 +122,18 @@ class Channel:
                 block(chunk, peer, _DATA_TAG)
         return data
 
-    @contextlib.contextmanager
-    def deal(self, items: Sequence[int], what: object) -> Iterator[Iterator[int]]:
-        """Deal out `items`: a rank takes the next one when it is free.
+    def deal(
+        self, items: Sequence[int], what: object
+    ) -> contextlib.AbstractContextManager[Iterator[int]]:
+        """Deal out `items`: a rank takes the next one when it is free."""
 
-        The counter is a one-sided window, so that rank 0 can work too.
-        """
-        count = len(items)
-        window = self._window(what) if count > self.size else None
-        if window is None:
-            yield iter(items[self.rank :: self.size])
-            return
-        window.Lock_all(self._mpi.MODE_NOCHECK)
-        drawn = itertools.chain([self.rank], iter(lambda: self._draw(window), None))
-        yield (items[at] for at in itertools.takewhile(lambda at: at < count, drawn))
-        window.Unlock_all()
-        # Free would spin while others work.
-        self._wait(self.comm.Ibarrier(), None, what, patient=True)
-        window.Free()
+        def wait(request: Any, buffers: object) -> None:
+            self._finish(request, buffers, what, patient=True)
 
-    def _window(self, what: object) -> Any:
-        window = None
-        with contextlib.suppress(self._mpi.Exception):  # a library without one-sided support
-            window = self._mpi.Win.Allocate(8, 8, comm=self.comm)
-            window.tomemory()[:8] = struct.pack("q", self.size)
-        made = self.unanimous(b"w", what, veto=window is None, patient=False)
-        return window if made else None
+        def everywhere(true: bool) -> bool:
+            return self.unanimous(b"w", what, veto=not true, patient=False)
 
-    def _draw(self, window: Any) -> int:
-        window.Fetch_and_op(_ONE, self._ticket, 0)
-        window.Flush(0)
-        return self._ticket[0]
+        return dealing.deal(dealing.Link(self.comm, wait, everywhere, self._fatal), items)
 
     def _wait(self, request: Any, buffers: object, what: object, patient: bool = False) -> None:
         self._steps += 1
