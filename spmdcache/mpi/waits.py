@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
 import os
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from spmdcache.errors import CollectiveTimeoutError
@@ -19,6 +21,7 @@ WARN_AFTER = 60.0
 _SPIN = 1e-3
 _LONGEST_NAP = 5e-3
 _ROLL_CALL_TAG = 1
+_GRACE = 5.0  # past the deadline, for a rank that is inside MPI to come out
 
 # Called with the waiting channel before each nap. One that raises ends the wait.
 interrupts: list[Callable[[Any], None]] = []
@@ -78,7 +81,8 @@ class Deadline:
     def _call_the_roll(self, waited: float) -> None:
         if self._rank != 0 and waited >= self._next_report:
             self._next_report += max(self._interval, waited / 4)
-            self._send(None, 0)
+            with self._watchdog(waited):
+                self._send(None, 0)
         reporters = []
         status = library().Status()
         while message := self._comm.improbe(tag=_ROLL_CALL_TAG, status=status):
@@ -92,6 +96,29 @@ class Deadline:
             absent = self._who()
             for rank in reporters:
                 self._send(absent, rank)
+
+    @contextlib.contextmanager
+    def _watchdog(self, waited: float) -> Iterator[None]:
+        """End this process, and so the job, if the block is still inside MPI at the deadline.
+
+        Between nodes, even a non-blocking send can spin for ever on a rank that is finalizing.
+        """
+
+        def give_up() -> None:
+            text = f"spmdcache: aborting the job: {self._message(self._seconds)}{self._advice()}\n"
+            with contextlib.suppress(OSError):
+                os.write(2, text.encode(errors="replace"))
+            os._exit(1)
+
+        self._what = str(self._what)  # it names the caller's line, which only this thread can see
+        seconds = max(self._seconds - waited, 0) + _GRACE
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), give_up)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def _send(self, absent: str | None, rank: int) -> None:
         request = self._comm.isend((self._step, absent), rank, _ROLL_CALL_TAG)

@@ -86,3 +86,21 @@ def test_no_rank_waits_for_its_next_task_while_another_works(launch, most_bidder
     assert len(runs) == 120
     assert runs.total() <= 123  # a bid that is held up may have a task done twice
     assert bool(reports[0][1]) == (most_bidders == 16)
+
+
+def test_the_job_ends_when_rank_0_has_gone_on_to_finalize(launch):
+    """MPICH then never returns from a send to it."""
+    script = """
+        from mpi4py import MPI
+        import spmdcache
+
+        square = spmdcache.cached(lambda n: n * n)
+        square(1)
+        with spmdcache.configure(timeout=2):
+            if MPI.COMM_WORLD.rank:
+                square(2)
+    """
+    job = launch(script, 3, env=REMOTE_ENV, check=False, timeout=60)
+    assert job.returncode != 0
+    assert "job.py:9: rank " in job.stderr
+    assert "for rank 0 to join" in job.stderr

@@ -1,5 +1,6 @@
 """Whole jobs: restarts, deadlines, exits, and variables that differ between ranks."""
 
+import os
 import textwrap
 
 import pytest
@@ -68,6 +69,8 @@ def test_a_rank_that_skips_a_miss_ends_the_job(launch, before, callers, after, a
     """)
     job = launch(script, 3, check=False, timeout=60)
     assert job.returncode != 0
+    if os.environ.get("TEST_REMOTE") and f"for {absent} to join" in job.stderr:
+        return  # MPI kept the callers, so they could not raise: see tests/engine/test_between_nodes
     for first, later in (job.reports[rank] for rank in callers):
         assert first.startswith(f"square(n=2) at {launch.folder / 'job.py'}:")
         assert f"for {absent} to join" in first
