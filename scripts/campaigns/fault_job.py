@@ -1,12 +1,14 @@
 """One `mpiexec` job of the fault campaign: runs programs until they are done or it is killed."""
 
 import collections
+import concurrent.futures
 import contextlib
 import faulthandler
 import functools
 import json
 import logging
 import os
+import pickle
 import random
 import shutil
 import signal
@@ -20,18 +22,43 @@ from pathlib import Path
 import fault_programs
 from fault_programs import RIGHT, Seen
 from mpi4py import MPI
+from mpi4py.futures import MPICommExecutor
 
 import spmdcache
+from spmdcache import host
+from spmdcache.mpi import signals
 from spmdcache.store.folder import Folder
 
 WORLD = MPI.COMM_WORLD
 CACHE = Path(os.environ["SPMD_CACHE_DIR"])
 
 
+class Unsupported(Exception):
+    def __init__(self, cell, degree):
+        super().__init__(f"{cell} of degree {degree}")
+
+
+class Stop(BaseException):
+    """What the handler of a signal raises."""
+
+
+class Communal:
+    """Unpickling it is collective."""
+
+    def __init__(self, number):
+        self.number = number
+
+    def __setstate__(self, state):
+        (self.number,) = set(TROUBLE.comm.allgather(state["number"]))
+
+    def __eq__(self, other):
+        return self.number == other.number
+
+
 class Trouble:
     """What this rank's generators suffer in the current step."""
 
-    delay, failure, failed = 0.0, None, False
+    delay, failure, failed, comm = 0.0, None, False, None
 
     def strike(self, result, *, outermost=True):
         if self.delay:
@@ -40,10 +67,15 @@ class Trouble:
         if self.failure is None or (self.failure == "unpicklable result" and not outermost):
             return result
         self.failed = True
+        if self.failure.endswith("collective"):
+            with contextlib.suppress(*[Exception] * self.failure.startswith("swallowed")):
+                self.comm.bcast("stray")
+            return result
         if self.failure == "unpicklable result":
             return threading.Lock()
         raise {
             "error": ArithmeticError("planned"),
+            "two-argument error": Unsupported("prism", 3),
             "exit": SystemExit(3),
             "interrupt": KeyboardInterrupt(),
             "unpicklable error": ValueError(threading.Lock()),
@@ -85,7 +117,17 @@ def generators(cached, trouble):
     def by_rank(seed, n, comm):
         return trouble.strike((seed, n, comm.rank))
 
-    every = table, kernel, chain, nested, together, in_memory, by_rank
+    @cached()
+    def threaded(seed, n, comm):
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            chains = list(pool.map(chain, [seed] * 2, [n, n + 4], [comm] * 2))
+        return trouble.strike(chains)
+
+    @cached()
+    def communal(seed, n, comm):
+        return trouble.strike(Communal(seed + n))
+
+    every = table, kernel, chain, nested, together, in_memory, by_rank, threaded, communal
     return {function.__name__: function for function in every}
 
 
@@ -139,20 +181,97 @@ def call(step, seed, comm):
     return [CACHED[name](seed, numbers[0], comm)]
 
 
+def call_on_world(step, seed):
+    return call(step, seed, WORLD)
+
+
+def in_a_fork(step, seed, comm):
+    """The culprit's child makes the call, and then all ranks do."""
+    if comm.rank == step.culprit:
+        ours, theirs = os.pipe()
+        if (child := os.fork()) == 0:
+            try:
+                with open(theirs, "wb") as pipe, contextlib.suppress(spmdcache.CacheMissError):
+                    pickle.dump(call(step, seed, comm), pipe)
+            except BaseException:
+                os._exit(1)
+            os._exit(0)
+        os.close(theirs)
+        with open(ours, "rb") as pipe:
+            answer = pipe.read()
+        right = [right_value(step.function, seed, n, 1) for n in step.numbers]
+        if os.waitpid(child, 0)[1] or (answer and pickle.loads(answer) != right):
+            raise SystemError("the forked child went wrong")
+    return call(step, seed, comm)
+
+
+def in_a_thread(step, seed, comm):
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        return pool.submit(call, step, seed, comm).result()
+
+
+def in_a_pool(step, seed, comm):
+    """One worker of mpi4py.futures makes the call."""
+    if comm is not WORLD:
+        return call(step, seed, comm)
+    with MPICommExecutor(root=step.culprit) as pool:
+        task = pool and pool.submit(call_on_world, step, seed)
+        outcome = task and (task.exception() or task.result())
+    if isinstance(outcome := WORLD.bcast(outcome, step.culprit), BaseException):
+        raise outcome
+    return outcome
+
+
+VENUES = {None: call, "fork": in_a_fork, "thread": in_a_thread, "pool": in_a_pool}
+
+
+def stop_signal(number, frame):
+    TROUBLE.failed = True
+    raise Stop
+
+
+def signal_after(calls):
+    """Send this rank a signal that many function calls after it has set out to meet the others."""
+
+    def count(frame, event, argument):
+        nonlocal calls
+        if (
+            event == "call"
+            and signals._armed
+            and signal.getsignal(signal.SIGUSR1) is not stop_signal
+        ):
+            calls -= 1
+            if calls == 0:
+                signal.raise_signal(signal.SIGUSR1)
+
+    sys.setprofile(count)
+
+
 def take(step, where, seed, comm):
     guilty = comm.rank == step.culprit
     if step.damage and guilty:
         damage(step.damage, random.Random(f"{seed} {where}"))
+    if step.signals:
+        # A rank interrupted before it has joined the miss leaves the others to the deadline.
+        host.settings_of(comm)
+        comm.Barrier()
     if comm.rank in step.late:
         time.sleep(step.late[comm.rank])
     TROUBLE.delay, TROUBLE.failed = step.slow.get(comm.rank), False
     TROUBLE.failure = step.failure if guilty else None
+    TROUBLE.comm = comm
+    if "collective" in str(step.failure) and (comm.size == 1 or step.function == "together"):
+        TROUBLE.failure = None  # it is no fault there
     try:
-        values = call(step, seed, comm)
+        if comm.rank in step.signals:
+            signal_after(step.signals[comm.rank])
+        values = VENUES[step.venue](step, seed, comm)
         if comm.rank in step.again and not step.mapped:
             values += call(step, seed, comm)
     except BaseException as error:
         return Seen(where, type(error).__name__, str(error)[:500], TROUBLE.failed)
+    finally:
+        sys.setprofile(None)
     right = [right_value(step.function, seed, n, comm.size) for n in step.numbers]
     if comm.rank in step.again and not step.mapped:
         right *= 2
@@ -199,6 +318,9 @@ def main(log, first, stop, spared, kill_rate, patience):
     logging.getLogger("spmdcache").setLevel(logging.ERROR)
     warnings.simplefilter("ignore", spmdcache.CodeMismatchWarning)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.signal(signal.SIGUSR1, stop_signal)
+    warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
+    threads_allowed = MPI.Query_thread() == MPI.THREAD_MULTIPLE
     for seed in range(first, stop):
         faulthandler.dump_traceback_later(patience, exit=True)
         program = fault_programs.program(seed, WORLD.size, kill_rate)
@@ -209,7 +331,7 @@ def main(log, first, stop, spared, kill_rate, patience):
             outcomes = {each.where: each.outcome for seen in seen_by_rank for each in seen}
             verdict = {
                 "seed": seed,
-                "faults": fault_programs.judge(program, seen_by_rank),
+                "faults": fault_programs.judge(program, seen_by_rank, threads_allowed),
                 "outcomes": collections.Counter(outcomes.values()),
                 "counts": {f"{name} on rank 0": count for name, count in COUNTS.items()},
             }

@@ -6,13 +6,19 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-FUNCTIONS = {"table": 8, "nested": 5, "together": 3, "in_memory": 2, "kernel": 1}  # by weight
+# By weight.
+FUNCTIONS = {"table": 8, "nested": 5, "together": 3, "in_memory": 2, "kernel": 1}
+FUNCTIONS |= {"threaded": 3, "communal": 3}
+NEED_ALL_RANKS = {"together", "communal"}
 DAMAGE = ["flip", "truncate", "swap", "junk pickle", "delete", "index", "everything"]
 # What a generator does wrong, and what every rank must then raise.
 FAILURES = {
     "error": "ArithmeticError",
     "exit": "SystemExit",
     "interrupt": "KeyboardInterrupt",
+    "two-argument error": "Unsupported",
+    "collective": "SPMDError",
+    "swallowed collective": "SPMDError",
     "unpicklable error": "GenerationError",
     "unpicklable result": "GenerationError",
 }
@@ -23,6 +29,7 @@ DISSENT = {
     "unkeyable": "UnkeyableError",
 }
 RIGHT = "the right value"
+SIGNALLED = "Stop"  # what the handler raises
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,8 @@ class Step:
     failure: str | None = None
     dissent: str | None = None
     damage: str | None = None
+    signals: dict[int, int] = field(default_factory=dict)  # function calls into a rank's miss
+    venue: str | None = None  # where the call is made: "fork", "thread" or "pool"
 
 
 class Phase(NamedTuple):
@@ -67,7 +76,7 @@ class Seen(NamedTuple):
     where: tuple[int, int, int]  # phase, group, step
     outcome: str  # RIGHT, "a wrong value", or an exception's name
     detail: str
-    failed: bool  # whether its generator did fail as the step planned
+    failed: bool  # whether its generator did fail, or its signal did come, as the step planned
 
 
 def program(seed, ranks, kill_rate):
@@ -137,10 +146,17 @@ def _step(rng, functions, size, settings, fresh):
         return replace(step, numbers=numbers, dissent=rng.choice(list(DISSENT)))
     if luck < 0.28:
         return replace(step, function="by_rank", numbers=unseen[:1], mapped=False)
+    # A rank that leaves a generator's own collective is left to the deadline.
+    if luck < 0.40 and step.function != "together":
+        struck = {step.culprit, *some_ranks(0.3)}
+        signals = {rank: 1 + int(rng.expovariate(1 / 400)) for rank in sorted(struck)}
+        return replace(step, signals=signals, again=())
+    if 0.40 <= luck < 0.48 and step.function not in NEED_ALL_RANKS:
+        return replace(step, venue=rng.choice(["fork", "thread", "pool"]), again=())
     return step
 
 
-def judge(program, seen_by_rank):
+def judge(program, seen_by_rank, threads_allowed):
     """A line for each step whose ranks did not all end in one way that the step allows."""
     by_step = defaultdict(list)
     for seen in seen_by_rank:
@@ -151,7 +167,16 @@ def judge(program, seen_by_rank):
         phase = program.phases[phase_number]
         step = phase.steps[group][position]
         allowed = _allowed(step, phase.settings, seen)
+        if step.venue == "thread" and not threads_allowed and len(seen) > 1:
+            allowed = {RIGHT, "SPMDError"}  # a hit needs no MPI
         outcomes = {each.outcome for each in seen}
+        if step.signals and any(each.failed for each in seen):
+            # A signal that comes after the last vote is raised only where it came.
+            allowed |= {SIGNALLED}
+            outcomes = {each.outcome for each in seen if not each.failed}
+            outcomes |= {
+                "a lost signal" for each in seen if each.failed and each.outcome != SIGNALLED
+            }
         if len(outcomes) > 1 or not outcomes <= allowed:
             faults.append(
                 f"phase {phase_number} {phase.settings}, "
@@ -165,7 +190,7 @@ def judge(program, seen_by_rank):
 def _allowed(step, settings, seen):
     if step.dissent:
         return {DISSENT[step.dissent]}
-    if any(each.failed for each in seen):
+    if step.failure and any(each.failed for each in seen):
         if step.failure == "unpicklable error" and len(seen) == 1:
             return {"ValueError"}  # it has nowhere to travel
         unused = step.function == "together" and step.culprit and not settings["strict"]

@@ -3,9 +3,11 @@
     python scripts/campaigns/faults.py --programs 10000
 
 Each program is random cached calls (hits, misses, `map`, nesting, split communicators, strict and
-frozen on and off) with delays, failing generators, ranks that disagree, damaged entries and killed
-jobs. Every rank's every result is checked against the uncached function. Many programs share one
-job. A killed job is started again at the same program, on the cache that it left.
+frozen on and off) with delays, failing generators, stray collectives, signals, ranks that disagree,
+damaged entries and killed jobs. Some calls come from threads, forks and mpi4py.futures; every other
+batch runs below THREAD_MULTIPLE. Every rank's every result is checked against the uncached
+function. Many programs share one job. A killed job is started again at the same program, on the
+cache that it left.
 """
 
 import argparse
@@ -18,6 +20,8 @@ from pathlib import Path
 
 import fault_programs
 from support.jobs import REMOTE_ENV, Launcher
+
+LEVELS = ["multiple", "serialized"]
 
 
 def run_batch(seeds, ranks, arguments, tally):
@@ -48,11 +52,12 @@ def run_job(folder, seeds, spared, ranks, arguments):
     log.write_text("")
     orders = {"log": str(log), "first": seeds.start, "stop": seeds.stop, "spared": spared}
     orders |= {"kill_rate": arguments.kills, "patience": arguments.patience}
+    level = LEVELS[seeds.start // arguments.batch % len(LEVELS)]
     job = Launcher(folder)(
         Path(__file__).resolve().with_name("fault_job.py"),
         ranks,
         args=[json.dumps(orders)],
-        env=REMOTE_ENV if arguments.remote else None,
+        env={"MPI4PY_RC_THREAD_LEVEL": level, **(REMOTE_ENV if arguments.remote else {})},
         check=False,
         timeout=(len(seeds) + 2) * arguments.patience,
     )
@@ -81,7 +86,10 @@ def main():
         batch = seeds[start : start + arguments.batch]
         for seed, fault in run_batch(batch, ranks, arguments, tally):
             faults.append({"seed": seed, "ranks": ranks, "fault": fault})
-            print(f"--seed {seed} --programs 1 --ranks {ranks}: {fault}", file=sys.stderr)
+            print(
+                f"--seed {seed} --programs 1 --batch {arguments.batch} --ranks {ranks}: {fault}",
+                file=sys.stderr,
+            )
         print(f"{start + len(batch)} of {len(seeds)} programs", file=sys.stderr)
     if arguments.json:
         print(json.dumps({"programs": len(seeds), "outcomes": tally, "faults": faults}, indent=2))

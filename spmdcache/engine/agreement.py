@@ -14,6 +14,7 @@ from spmdcache.engine.request import Request
 from spmdcache.engine.site import call_site
 from spmdcache.errors import KeyMismatchError
 from spmdcache.keys.parts import Part, hexdigest, text_part
+from spmdcache.mpi import pools
 from spmdcache.mpi.collectives import Collectives, Factions
 from spmdcache.ranks import named
 
@@ -111,7 +112,7 @@ class StrictHits:
         policy = self._policy
         if scope.current() or observers.is_timed() or not entry.satisfies(policy.verify):
             return False
-        if not self._lock.acquire(False):
+        if pools.divides_world() or not self._lock.acquire(False):
             return False
         try:
             return self._ranks.agree_at_once(_claim(entry.key, policy, _HIT), self)

@@ -5,19 +5,24 @@ from __future__ import annotations
 import atexit
 import contextlib
 import math
+import os
 import threading
+import time
 import weakref
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from spmdcache import settings
-from spmdcache.engine import log, scope
+from spmdcache.engine import log, scope, threads
 from spmdcache.engine.memory import Memory
 from spmdcache.engine.request import all_counts
 from spmdcache.errors import CollectiveTimeoutError
-from spmdcache.mpi import communicators, waits
+from spmdcache.mpi import communicators, pools, runtime, waits
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.settings import Settings
+
+_IN_A_POOL = "in a pool of mpi4py.futures"
+_LOOK_AGAIN = 2e-3  # seconds
 
 
 class Turn:
@@ -31,6 +36,7 @@ class Context:
     """Where calls are served: the ranks, their settings and their memory tier."""
 
     outer: scope.Scope | None = None
+    lasting = True  # whether later calls on the communicator will be served here too
 
     def __init__(self, comm: Any) -> None:
         self.ranks = Collectives(comm)
@@ -39,10 +45,18 @@ class Context:
         self.settings = Settings()
         self._agreed: Settings | None = None
         self._overrides: Mapping[str, Any] | None = None
+        self._renew_turns()
+
+    def _renew_turns(self) -> None:
         self._turn = Turn()
         self.lock = self._turn.lock
         self._turns_by_key: weakref.WeakValueDictionary[Hashable, Turn]
         self._turns_by_key = weakref.WeakValueDictionary()
+
+    def forked(self) -> None:
+        """In the child: keep the results and the settings, and serve as one rank."""
+        self.ranks.go_alone(runtime.WORKER)
+        self._renew_turns()
 
     def refresh(self, comm: Any, what: object) -> None:
         """Agree on the variables at the first call, and follow `configure` after it."""
@@ -67,7 +81,7 @@ class Context:
     def turn(self, slot: Hashable, what: object) -> contextlib.AbstractContextManager[None]:
         """Threads share a communicator one call at a time; on one rank, one call per key."""
         if self.ranks.size > 1:
-            return _Taken(self._turn, self.settings.timeout, what)
+            return _Shared(self._turn, self.settings.timeout, what, self.ranks.shielded(2))
         with self._turn.lock:
             return _Taken(self._turns_by_key.setdefault(slot, Turn()), None, what)
 
@@ -81,10 +95,11 @@ class Context:
 class LocalContext(Context):
     """Serves the calls inside a generator: no communication, and a memory tier of their own."""
 
-    def __init__(self, outer: scope.Scope) -> None:
+    def __init__(self, outer: scope.Scope, cut_off: str | None = None) -> None:
         outer.memory = outer.memory or Memory()
         self.outer, self.settings, self.memory = outer, outer.settings, outer.memory
         self.ranks = Collectives(None)
+        self.ranks.cut_off = cut_off
         self.memo = {}
 
     def turn(self, slot: Hashable, what: object) -> contextlib.AbstractContextManager[None]:
@@ -103,11 +118,7 @@ class _Taken:
         waited, limit = 0.0, self._seconds or math.inf
         while not self._turn.lock.acquire(timeout=min(waits.WARN_AFTER, limit)):
             waited += min(waits.WARN_AFTER, limit)
-            message = (
-                f"{self._what}: another thread's call has held this communicator for "
-                f"{waited:.0f} s. Give each thread its own communicator; threads that "
-                "a generator starts should use MPI.COMM_SELF"
-            )
+            message = _held(self._what, waited)
             if waited >= limit:
                 raise CollectiveTimeoutError(message)
             log.logger.warning("%s", message)
@@ -116,7 +127,35 @@ class _Taken:
         self._turn.lock.release()
 
 
+class _Shared(_Taken):
+    """A turn on a communicator of several ranks."""
+
+    __slots__ = ("_shielded",)
+
+    def __init__(self, turn: Turn, seconds: float, what: object, shielded: Any) -> None:
+        self._turn, self._seconds, self._what, self._shielded = turn, seconds, what, shielded
+
+    def __enter__(self) -> None:
+        if not self._turn.lock.acquire(False):
+            super().__enter__()
+        self._shielded.__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self._shielded.__exit__(*exception)
+        finally:
+            self._turn.lock.release()
+
+
+def _held(what: object, seconds: float) -> str:
+    return (
+        f"{what}: another thread's call has held this communicator for {seconds:.0f} s. Give "
+        "each thread its own communicator; one that works for a generator can use MPI.COMM_SELF"
+    )
+
+
 _contexts = communicators.Attribute(Context)
+_stand_ins: dict[str | None, Context] = {}  # for calls served without MPI, by where they are made
 
 
 def context_for(source: Any, what: object) -> Context:
@@ -127,14 +166,72 @@ def context_for(source: Any, what: object) -> Context:
 
 def context_of(source: Any, what: object) -> Context:
     """The context of the communicator that `source` stands for. Collective the first time."""
-    comm = communicators.usable(source, what)
-    context = _contexts.of(comm)
+    if not runtime.may_call():
+        comm, context = None, _without_mpi(source, what)
+    else:
+        comm = communicators.usable(source, what)
+        if pools.divides_world(by_default=source is None) and comm == communicators.unwrap(None):
+            comm, context = None, _stand_in(_IN_A_POOL)
+        else:
+            context = _contexts.of(comm)
+    if scope.running and (outer := _waiting_generator(context, what)):
+        return LocalContext(outer, "in a thread that works for a generator")
     context.refresh(comm, what)
     return context
 
 
+def _without_mpi(source: Any, what: object) -> Context:
+    """For a worker process, or a thread that MPI's thread level shuts out."""
+    if runtime.is_worker() and not runtime.is_started():
+        return _stand_in(runtime.WORKER)
+    comm = communicators.peek(source)
+    if known := _contexts.known(comm):
+        return known
+    if runtime.is_worker():
+        return _stand_in(runtime.WORKER)
+    if comm != communicators.alone() and communicators.usable(comm, what).Get_size() > 1:
+        raise runtime.refuse_thread(what)
+    return _stand_in(None)
+
+
+def _stand_in(where: str | None) -> Context:
+    if where not in _stand_ins:
+        context = Context(None)
+        context.ranks.cut_off, context.lasting = where, where != _IN_A_POOL
+        for parent in _contexts.states()[:1] if where == runtime.WORKER else ():
+            context.adopt(parent)
+        _stand_ins.setdefault(where, context)
+    return _stand_ins[where]
+
+
+def _waiting_generator(context: Context, what: object) -> scope.Scope | None:
+    """The generator that holds the communicator while it waits for other threads.
+
+    This thread is then taken to be working for it, as one that reads a queue does. It cannot have
+    its turn before the generator ends, which would be never.
+    """
+    start = time.monotonic()
+    while (outer := scope.running.get(context.ranks)) is not None:
+        if (thread := outer.thread) is None or thread == threading.get_ident():
+            break
+        if threads.is_waiting(thread):
+            return outer
+        if (waited := time.monotonic() - start) >= (context.settings.timeout or math.inf):
+            raise CollectiveTimeoutError(_held(what, waited))
+        time.sleep(_LOOK_AGAIN)
+    return None
+
+
 def all_contexts() -> list[Context]:
-    return _contexts.states()
+    return [*_contexts.states(), *_stand_ins.values()]
+
+
+def _forked() -> None:
+    for context in all_contexts():
+        context.forked()
+
+
+os.register_at_fork(after_in_child=_forked)
 
 
 @atexit.register
@@ -147,13 +244,15 @@ def _release() -> None:
 @contextlib.contextmanager
 def isolated() -> Iterator[None]:
     """A block in which every communicator and count starts afresh. It does not start MPI."""
-    global _contexts
+    global _contexts, _stand_ins
     for counts in all_counts:
         counts.reset()
     outer, _contexts = _contexts, communicators.Attribute(Context)
+    outer_stand_ins, _stand_ins = _stand_ins, {}
     try:
         with settings.configure():  # new overrides: functions forget their last communicator
             yield
     finally:
         inner, _contexts = _contexts, outer
+        _stand_ins = outer_stand_ins
         inner.discard_all()

@@ -80,7 +80,9 @@ class Cached(Generic[P, R]):
     def _resolve(self, call: Call) -> R:
         function, overrides = self._function, settings.overrides
         context = _context(call)
-        if not (context.outer or call.error or observers.sees_hits(context.settings)):
+        if context.lasting and not (
+            context.outer or call.error or observers.sees_hits(context.settings)
+        ):
             comm = None if call.comm is None else communicators.unwrap(call.comm)
             policy = function.policy(context.settings)
             allow = StrictHits(function.name, context, policy).allow if policy.strict else None

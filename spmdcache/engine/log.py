@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import logging
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -45,6 +46,9 @@ def is_verbose() -> bool:
 def include_in_summary(counts: Counts) -> None:
     if is_verbose():
         _served[counts] = None
+
+
+os.register_at_fork(after_in_child=_served.clear)  # the summary is the parent's
 
 
 @atexit.register

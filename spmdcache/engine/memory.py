@@ -6,12 +6,12 @@ the order of collective misses and on sizes that all ranks know.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import cachetools
 
+from spmdcache import locks
 from spmdcache.keys.parts import Inputs
 from spmdcache.settings import Strictness
 
@@ -47,7 +47,7 @@ class Memory:
     def __init__(self) -> None:
         self.table: dict[Hashable, MemoryEntry] = {}  # a plain dict, which hits read without a lock
         self._sizes = _Sizes(self.table)
-        self._lock = threading.RLock()
+        self._lock = locks.new()
 
     def put(self, slot: Any, entry: MemoryEntry, payload_size: int) -> None:
         texts = sum(len(token) for token in slot[2] if type(token) is str)

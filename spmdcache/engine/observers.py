@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 from spmdcache import settings
 from spmdcache.engine import log, scope
 from spmdcache.engine.site import call_site
-from spmdcache.mpi import world
+from spmdcache.mpi import runtime, world
 
 if TYPE_CHECKING:
     from spmdcache.engine.request import Origin, Request
@@ -104,7 +104,7 @@ def _record(request: Request, outcome: str) -> None:
     )
     for listener in listeners:
         listener(event)
-    if (folder := request.policy.settings.journal) is not None:
+    if (folder := request.policy.settings.journal) is not None and not runtime.is_worker():
         if "journal" not in settings.overrides:  # an override may end with its block
             _agreed_journal = folder
         open_journal(folder, world).call(event)
@@ -117,7 +117,7 @@ def record(label: str, value: object) -> None:
     does nothing, since a warm run would not be there.
     """
     folder = settings.overrides.get("journal") or _agreed_journal or settings.current().journal
-    if folder is not None and scope.current() is None:
+    if folder is not None and scope.current() is None and not runtime.is_worker():
         from spmdcache.report.journal import open_journal
 
         caller = sys._getframe(1)

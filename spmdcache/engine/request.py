@@ -101,7 +101,7 @@ class Request:
     def enter(self, context: Context) -> None:
         """Note where the call is served: on a communicator, or inside another's producer."""
         self.policy = self.producer.policy(context.settings)
-        self.size, self.outer = context.ranks.size, context.outer
+        self.size, self.outer, self._ranks = context.ranks.size, context.outer, context.ranks
         self.uses_disk = self.outer.disk if self.outer else context.ranks.rank == 0
         self.verify: Strictness = not self.outer and self.policy.verify
 
@@ -109,8 +109,15 @@ class Request:
         """The scope to run the producer in."""
         if self.outer:
             return self.outer.local()
-        fresh = bool(self.verify)
-        return Scope(self.policy.settings, disk=self.uses_disk, fresh=fresh, collective=together)
+        return Scope(
+            self.policy.settings,
+            self.producer.name,
+            self._ranks,
+            disk=self.uses_disk,
+            fresh=bool(self.verify),
+            collective=together,
+            host=self.producer.options.identity is not None,
+        )
 
     @property
     def title(self) -> str:

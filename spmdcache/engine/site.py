@@ -6,7 +6,7 @@ import sys
 
 from spmdcache.keys.origin import host_packages, package_of
 
-_WRAPPERS = frozenset({"spmdcache", "contextlib", "decorator", "functools", "logging"})
+_WRAPPERS = frozenset({"spmdcache", "contextlib", "decorator", "functools", "logging", "mpi4py"})
 
 
 def frames_to_caller() -> int:

@@ -86,7 +86,7 @@ def from_root(comm: Any, name: str, fn: Callable[[], T]) -> T:
     if scope.current():
         return fn()
     with _meeting(comm, name, b"root") as (context, what):
-        inside = scope.Scope(context.settings, disk=True)
+        inside = scope.Scope(context.settings, name, context.ranks, disk=True, host=True)
         return context.ranks.ask_root(lambda: inside.run(fn), what)
 
 

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from spmdcache.engine import disk, levelling, log
 from spmdcache.engine.observers import phase
 from spmdcache.engine.request import Origin, Request
+from spmdcache.errors import SPMDError
+from spmdcache.mpi import communicators
 from spmdcache.mpi.collectives import Collectives, Outdated
 from spmdcache.mpi.pickling import Bytes, PickledResult, attempt, pack
 
@@ -23,6 +25,7 @@ def on_root(request: Request, ranks: Collectives) -> Results:
 
 def together(request: Request, ranks: Collectives) -> Results:
     """For generators that communicate: unless rank 0 can load it, all ranks run them."""
+    require_ranks(request, ranks)
     stored: list[PickledResult] = []
 
     def look() -> bool:
@@ -37,6 +40,15 @@ def together(request: Request, ranks: Collectives) -> Results:
         return share(request, ranks, lambda: pickled(request, value))
 
     yield request, run()
+
+
+def require_ranks(request: Request, ranks: Collectives) -> None:
+    """One process cannot stand in for the ranks that a `generate="all"` generator needs."""
+    if ranks.cut_off and communicators.peek(getattr(request, "comm", None)).Get_size() > 1:
+        raise SPMDError(
+            f'{request} has generate="all", but was called {ranks.cut_off}, where the other ranks '
+            "cannot join it. Make the call on all ranks beforehand, or pass comm=MPI.COMM_SELF"
+        )
 
 
 def produce(request: Request) -> PickledResult:

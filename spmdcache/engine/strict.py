@@ -11,7 +11,7 @@ from spmdcache.engine.context import Context
 from spmdcache.engine.observers import phase
 from spmdcache.engine.request import Origin, Request
 from spmdcache.engine.site import call_site, frames_to_caller
-from spmdcache.engine.strategies import Results, pickled, share
+from spmdcache.engine.strategies import Results, pickled, require_ranks, share
 from spmdcache.errors import (
     CodeMismatchError,
     CodeMismatchWarning,
@@ -52,6 +52,8 @@ class Subject(NamedTuple):
 def compared(request: Request, context: Context) -> Results:
     """The strategy: all ranks produce. Rank 0's result is stored if nothing differs from it."""
     ranks, policy = context.ranks, request.policy
+    if policy.together:
+        require_ranks(request, ranks)
     context.memory.drop(request.slot)
     scope = request.scope(together=policy.together)
 

@@ -480,6 +480,10 @@ def _rule_for(cls: type) -> Rule:
     bases = {(base.__module__, base.__name__) for base in cls.__mro__}
     if ("mpi4py.MPI", "Comm") in bases or _wraps_communicator(cls):
         return _ambient
+    if ("spmdcache.mpi.interception", "Announced") in bases:
+        return lambda encoder, value: _rule_for(value.__wrapped__.__class__)(
+            encoder, value.__wrapped__
+        )
     if ("spmdcache.engine.decorator", "Cached") in bases:
         return _definition
     if ("mako.template", "Template") in bases:  # its state holds its own address

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator
+
+from spmdcache import locks
 
 
 def shared_by_threads(
     change: Callable[[], Iterator[None]],
 ) -> Callable[[], contextlib.AbstractContextManager[None]]:
     """Like `contextmanager`, but only the first block enters `change` and only the last exits."""
-    lock, undo, users = threading.Lock(), contextlib.ExitStack(), 0
+    lock, undo, users = locks.new(), contextlib.ExitStack(), 0
 
     @contextlib.contextmanager
     def block() -> Iterator[None]:

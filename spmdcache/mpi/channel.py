@@ -12,12 +12,13 @@ from __future__ import annotations
 import array
 import contextlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from spmdcache.errors import CollectiveTimeoutError
 from spmdcache.mpi import dealing, runtime, waits
 from spmdcache.mpi.pickling import Bytes
+from spmdcache.mpi.signals import Shield
 
 # MPI counts are 32-bit in most libraries.
 CHUNK = 1 << 30
@@ -36,6 +37,9 @@ class Channel:
         self.size: int = comm.Get_size()
         self.timeout = 0.0
         self.comm: Any = None
+        self.shield: Shield | None = None  # of the call that has its turn
+        self.arriving = False  # whether the ranks waited for may not know of the call
+        self._any_thread = runtime.allows_threads()
         self._where = where
         self._mpi = runtime.library()
         self._steps = 0
@@ -49,6 +53,8 @@ class Channel:
             self.comm = private
 
     def check(self, what: object) -> None:
+        if not (self._any_thread or runtime.may_call()):
+            raise runtime.refuse_thread(what)
         if self._stuck is not None:
             raise CollectiveTimeoutError(
                 f"{what}: an earlier call on {self._where} never ended, and MPI cannot cancel it."
@@ -142,10 +148,22 @@ class Channel:
     def _finish(self, request: Any, buffers: object, what: object, patient: bool) -> None:
         try:
             if not (request.Test() or waits.spin(request)):
-                waits.sleep_until_done(request, self._watch(what, patient), self)
+                waits.sleep_until_done(request, self._ticker(what, patient), self)
         except BaseException:
             self._abandon((request, buffers))
             raise
+        finally:
+            self.arriving = False
+
+    def _ticker(self, what: object, patient: bool) -> Callable[[float], None]:
+        watch, shield = self._watch(what, patient), self.shield
+
+        def tick(waited: float) -> None:
+            watch.tick(waited)
+            if shield is not None:
+                shield.tick(waited, self.timeout, what, arriving=self.arriving)
+
+        return tick
 
     def _watch(self, what: object, patient: bool) -> waits.Watch | waits.Deadline:
         if patient:

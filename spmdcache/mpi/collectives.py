@@ -6,11 +6,12 @@ import contextlib
 import enum
 import math
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from spmdcache.errors import CollectiveTimeoutError, GenerationError, KeyMismatchError
-from spmdcache.mpi import communicators
+from spmdcache.mpi import communicators, signals
 from spmdcache.mpi.channel import Channel
 from spmdcache.mpi.failures import Failure
 from spmdcache.mpi.pickling import (
@@ -33,6 +34,7 @@ Claims = dict[bytes, list[int]]  # the ranks that make each claim
 
 _CLAIM_BYTES = 40
 _NOTHING_FOLLOWS = -1
+_SIGNAL = b"s"  # the claim of a failure that goes before others: a handler's exception
 _VOTE_AGAIN = b"v".ljust(_CLAIM_BYTES)
 
 
@@ -46,7 +48,21 @@ class _Step(bytes, enum.Enum):
 
 
 def _ballot(step: _Step, claim: bytes, failed: bool = False) -> bytes:
-    return (step + (b"!" if failed else b" " + claim)).ljust(_CLAIM_BYTES)
+    return (step + (b"!" if failed else b" ") + claim).ljust(_CLAIM_BYTES)
+
+
+class _Shielded:
+    __slots__ = ("_channel", "_outer", "_shield")
+
+    def __init__(self, channel: Channel, shield: signals.Shield) -> None:
+        self._channel, self._shield = channel, shield
+
+    def __enter__(self) -> None:
+        self._outer, self._channel.shield = self._channel.shield, self._shield
+
+    def __exit__(self, kind: object, raised: object, trace: object) -> None:
+        self._channel.shield = self._outer
+        self._shield.close(raised)
 
 
 class Collectives:
@@ -58,7 +74,19 @@ class Collectives:
         self.size: int = comm.Get_size() if comm else 1
         self.description = communicators.describe(comm) if comm else "this rank"
         self.channel = Channel(comm, self.description) if self.size > 1 else None
+        self.cut_off: str | None = None  # where this process is, if it stands in for several ranks
         self._children: list[Any] = []
+
+    def go_alone(self, where: str) -> None:
+        """From now on be one rank, and make no call to MPI."""
+        self.rank, self.size, self.channel, self.cut_off = 0, 1, None, where
+        self._children.clear()
+
+    def shielded(self, depth: int = 1) -> contextlib.AbstractContextManager[None]:
+        """A block of the function at `depth` in which, once ranks meet, a signal fails them all."""
+        if self.channel is None:
+            return contextlib.nullcontext()
+        return _Shielded(self.channel, signals.Shield(sys._getframe(depth)))
 
     def open(
         self, comm: Any, read: Callable[[], Settings], seconds: float | None, what: object
@@ -70,6 +98,7 @@ class Collectives:
         own, error = attempt(read)
         if self.channel is not None:
             self.channel.timeout = (own or Settings()).timeout if seconds is None else seconds
+            self._set_out(self.channel, what)
             self.channel.connect(comm, what)
         self.arrive(b"open", what, error)
         assert own is not None
@@ -94,7 +123,16 @@ class Collectives:
 
         If any rank brings an `error`, all ranks raise the first such.
         """
+        if self.channel is not None:
+            self._set_out(self.channel, what)
         return self._poll(_Step.ARRIVE, claim, error, what, patient=False)
+
+    @staticmethod
+    def _set_out(channel: Channel, what: object) -> None:
+        channel.check(what)
+        if channel.shield is not None:
+            channel.shield.arm()
+            channel.arriving = True
 
     def agree_at_once(self, claim: bytes, what: object) -> bool:
         """`arrive`, for a rank that expects agreement. If there is none, it must call `arrive`.
@@ -142,7 +180,7 @@ class Collectives:
 
     def everywhere(self, work: Callable[[], T], what: object) -> T:
         """Run `work` on each rank. An exception on any is raised on all."""
-        result, error = attempt(work)
+        result, error = attempt(lambda: signals.interruptible(work))
         self.report(b"", what, error)
         return result  # type: ignore[return-value]
 
@@ -243,8 +281,10 @@ class Collectives:
                 raise error
             return {}
         self.channel.check(what)
+        held = self.channel.shield.take() if self.channel.shield else None
+        error = error if held is None else held
         failed = error is not None
-        ballot = _ballot(step, claim, failed)
+        ballot = _ballot(step, (b"" if held is None else _SIGNAL) if failed else claim, failed)
         while not self.channel.unanimous(ballot, what, veto=failed, patient=patient):
             ballots = self.channel.claims(ballot, what)
             if _VOTE_AGAIN in ballots:
@@ -262,7 +302,8 @@ class Collectives:
         self, ballots: list[bytes], gone: list[int], error: BaseException | None, what: object
     ) -> Claims:
         if failed := [rank for rank, ballot in enumerate(ballots) if ballot[1:2] == b"!"]:
-            self._raise_from(failed, error, what)
+            signalled = [rank for rank in failed if ballots[rank][2:3] == _SIGNAL]
+            self._raise_from(signalled or failed, error, what)
         if gone:
             raise KeyMismatchError(f"{what}: {named(gone)} left the generator without this call")
         claims: Claims = {}

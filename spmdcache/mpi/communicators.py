@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
+from spmdcache import locks
 from spmdcache.errors import SPMDError
 from spmdcache.keys.attributes import optional
 from spmdcache.mpi import runtime
@@ -95,10 +95,8 @@ def unwrap(source: Any) -> Any:
 
 def usable(source: Any, what: object) -> Any:
     """`source` as a live mpi4py intra-communicator."""
-    mpi = runtime.running()
-    comm = unwrap(source)
-    if comm and not isinstance(comm, mpi.Comm):
-        comm = comm.tompi4py()
+    runtime.running()
+    comm = peek(source)
     if not comm:
         raise SPMDError(
             f"{what}: the communicator is null or has been freed. Ranks outside a split "
@@ -110,6 +108,12 @@ def usable(source: Any, what: object) -> Any:
             "communicator, or comm.Merge()"
         )
     return comm
+
+
+def peek(source: Any) -> Any:
+    """`source` as an mpi4py communicator, with no call to MPI."""
+    comm = unwrap(source)
+    return comm.tompi4py() if comm and not isinstance(comm, runtime.library().Comm) else comm
 
 
 def describe(comm: Any) -> str:
@@ -135,11 +139,15 @@ class Attribute(Generic[S]):
         self._make = make
         self._keyval: int | None = None
         self._holders: dict[S, Any] = {}
-        self._lock = threading.RLock()
+        self._lock = locks.new()
 
     def of(self, comm: Any) -> S:
         state: S | None = None if self._keyval is None else comm.Get_attr(self._keyval)
         return state or self._attach(comm)
+
+    def known(self, comm: Any) -> S | None:
+        """The state that `comm` already has, found with no call to MPI."""
+        return next((state for state, held in list(self._holders.items()) if held == comm), None)
 
     def states(self) -> list[S]:
         return list(self._holders)

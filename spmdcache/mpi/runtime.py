@@ -1,10 +1,11 @@
-"""Starting MPI, and ending a job that can no longer finalize."""
+"""Starting MPI, telling who may call it, and ending a job that can no longer finalize."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
 import functools
+import os
 import sys
 import time
 from typing import Any
@@ -19,7 +20,12 @@ mpi4py cannot load an MPI library ({reason})
 # Other ranks meet the same deadline a moment later, and an abort would cut off their errors.
 _SECONDS_BEFORE_ABORT = 1.0
 
+WORKER = "in a worker process"
+_LEVELS = ("THREAD_SINGLE", "THREAD_FUNNELED", "THREAD_SERIALIZED")
+_SET_BY_LAUNCHERS = ("PMI_RANK", "PMI_FD", "PMIX_RANK")
+
 _doomed = False
+_worker: bool | None = None  # None: not looked into yet
 
 
 @functools.cache
@@ -40,6 +46,60 @@ def running() -> Any:
     if not mpi.Is_initialized():
         raise SPMDError("MPI has not been started: call MPI.Init() before the first cached call")
     return mpi
+
+
+def is_started() -> bool:
+    """Whether MPI has been started through mpi4py, without starting it."""
+    return "mpi4py.MPI" in sys.modules and bool(library().Is_initialized())
+
+
+def is_worker() -> bool:
+    """Whether this process is a rank's child. It may have a copy of MPI's state, but is no rank."""
+    global _worker
+    if _worker is None:
+        launched = any(name in os.environ for name in _SET_BY_LAUNCHERS)
+        _worker = _is_child() and launched and (_imported_in_a_fork or not is_started())
+    return _worker
+
+
+def _is_child() -> bool:
+    process = sys.modules.get("multiprocessing.process")
+    return process is not None and process.parent_process() is not None
+
+
+def _forked() -> None:
+    global _worker, _doomed
+    _worker, _doomed = _worker or is_started() or None, False
+
+
+_imported_in_a_fork = _is_child() and "multiprocessing.popen_fork" in sys.modules
+os.register_at_fork(after_in_child=_forked)
+
+
+def may_call() -> bool:
+    """Whether this thread may call MPI.
+
+    `THREAD_SERIALIZED` allows any one thread, but nothing says when the others are in MPI.
+    """
+    return not is_worker() and (_low_level() is None or bool(running().Is_thread_main()))
+
+
+def refuse_thread(what: object) -> SPMDError:
+    return SPMDError(
+        f"{what}: only the main thread can reach the other ranks, since MPI was started with "
+        f"{_low_level()}\n  make the call there, pass comm=MPI.COMM_SELF, or start MPI with "
+        "THREAD_MULTIPLE (mpi4py.rc.thread_level)"
+    )
+
+
+@functools.cache
+def _low_level() -> str | None:
+    mpi = running()
+    return next((name for name in _LEVELS if getattr(mpi, name) == mpi.Query_thread()), None)
+
+
+def allows_threads() -> bool:
+    return _low_level() is None
 
 
 def world() -> tuple[int, int]:

@@ -164,12 +164,12 @@ def spin(request: Any) -> bool:
     return False
 
 
-def sleep_until_done(request: Any, watch: Watch | Deadline, channel: object) -> None:
+def sleep_until_done(request: Any, tick: Callable[[float], None], channel: object) -> None:
     start = time.monotonic()
     # Each Test advances a collective by one round at most.
     while not (request.Test() or request.Test() or request.Test()):
         waited = time.monotonic() - start
-        watch.tick(waited)
+        tick(waited)
         for interrupt in interrupts:
             interrupt(channel)
         time.sleep(min(waited / 16, _LONGEST_NAP))

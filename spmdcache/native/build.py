@@ -28,6 +28,7 @@ from spmdcache.languages.canonical import canonicalize
 from spmdcache.mpi import communicators
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.mpi.pickling import PickledResult
+from spmdcache.mpi.signals import interruptible
 from spmdcache.native import library, toolchain, variables
 from spmdcache.native.command import CompileCommand
 from spmdcache.native.inputs import SPELLING, DependencyScanner, is_project
@@ -256,8 +257,8 @@ class Build(Request):
     def produce(self, scope: Scope) -> bytes:
         text, dump_dir = self._source.text, self.policy.settings.dump_dir
         with phase("generate"):
-            data, self.inputs, self.storable = toolchain.compile_library(
-                text, self.command, self.title, dump_dir
+            data, self.inputs, self.storable = interruptible(
+                lambda: toolchain.compile_library(text, self.command, self.title, dump_dir)
             )
         source = self._source
         if not source.is_literal and source.is_told_apart(self._scanner.own_headers(self.inputs)):

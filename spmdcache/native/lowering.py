@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from typing import Any, NamedTuple
 
 import cachetools
@@ -13,7 +12,7 @@ from loopy.kernel.array import FixedStrideArrayDimTag
 from loopy.schedule.tools import get_subkernel_arg_info
 from pymbolic.primitives import Product, Sum
 
-from spmdcache import formats
+from spmdcache import formats, locks
 from spmdcache.engine.decorator import wrap
 from spmdcache.engine.options import KeyParts, Options
 from spmdcache.errors import CompileError
@@ -47,7 +46,7 @@ def entry_kernel(kernel: Any) -> Any:
     return kernel[names[0]]
 
 
-@cachetools.cached(cachetools.LRUCache(256), key=fingerprint, lock=threading.Lock())
+@cachetools.cached(cachetools.LRUCache(256), key=fingerprint, lock=locks.new())
 def _canonical(kernel: Any) -> Any:
     """Ranks whose kernels differ only in their own names are to get one result."""
     return canonicalize(kernel)

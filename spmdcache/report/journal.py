@@ -12,20 +12,20 @@ import atexit
 import itertools
 import json
 import logging
-import threading
+import os
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from spmdcache import formats
+from spmdcache import formats, locks
 
 if TYPE_CHECKING:
     from spmdcache.keys import Part
 
 
 _log = logging.getLogger("spmdcache")
-_opening = threading.Lock()
+_opening = locks.new()
 _journals: dict[Path, Journal] = {}
 
 
@@ -49,7 +49,7 @@ class Journal:
 
     def __init__(self, folder: Path, rank: int, size: int) -> None:
         self._folder = folder
-        self._lock = threading.RLock()
+        self._lock = locks.new()
         self._files: tuple[BinaryIO, BinaryIO] | None = None
         self._results: dict[str, dict[str, Any]] = {}
         try:
@@ -59,6 +59,7 @@ class Journal:
         header = {"format": formats.JOURNAL, "rank": rank, "size": size, "started": time.time()}
         self._write(lambda: {"type": "start", **header, "environment": _environment()})
         atexit.register(self._write, lambda: {"type": "end", "environment": _environment()})
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_files", None))
 
     def call(self, event: CallEvent) -> None:
         if event.nested:  # happens only where and when the outer call misses: not a step of the job

@@ -33,7 +33,10 @@ def test_random_programs_with_faults_give_no_wrong_value_and_no_hang(launch):
         "CodeMismatchError",
         "GenerationError",
         "KeyMismatchError",
+        "SPMDError",
+        "Stop",
         "UnkeyableError",
+        "Unsupported",
     }
 
 

@@ -1,6 +1,5 @@
 """Misses on several ranks. Each test runs on every rank of one job."""
 
-import concurrent.futures
 import gc
 import random
 import threading
@@ -10,7 +9,6 @@ import pytest
 from mpi4py import MPI
 
 from spmdcache import (
-    CollectiveTimeoutError,
     GenerationError,
     KeyMismatchError,
     SPMDError,
@@ -122,19 +120,6 @@ def test_a_memo_that_only_rank_0_has_filled_is_no_mismatch(comm):
     apply = cached(lambda fn, n: fn(n), comm=comm)
     assert [first(), second(), apply(rule, 3), apply(rule, 3)] == [2, 3, 4, 4]
     assert apply.cache_info().hits == 1
-
-
-def test_a_thread_that_a_generator_starts_cannot_use_its_communicator(comm):
-    @cached
-    def outer(comm):
-        with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            return pool.submit(square, 2, comm).result()
-
-    square(1, comm)
-    comm.Barrier()
-    with configure(timeout=3), pytest.raises(CollectiveTimeoutError, match="another thread"):
-        outer(comm)
-    assert square(2, comm) == 4
 
 
 def test_settings_are_checked_with_the_key(comm):

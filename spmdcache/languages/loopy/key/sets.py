@@ -6,13 +6,13 @@ in which they arrived. In loopy that is often the order of a Python set.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import cachetools
 import islpy as isl
 
+from spmdcache import locks
 from spmdcache.errors import UnkeyableError
 
 PARAM, SET = isl.dim_type.param, isl.dim_type.set
@@ -48,7 +48,7 @@ def domain_text(domain: Any) -> str:
     return _domain_text(str(domain), domain)
 
 
-@cachetools.cached(cachetools.LRUCache(4096), key=lambda text, _: text, lock=threading.Lock())
+@cachetools.cached(cachetools.LRUCache(4096), key=lambda text, _: text, lock=locks.new())
 def _domain_text(text: str, domain: Any) -> str:
     if not isinstance(domain, isl.BasicSet) or None in domain.get_var_names(SET):
         return isl_text(domain)
