@@ -1,7 +1,7 @@
 """`f.map` against a plain loop of calls, on a cold cache: 16 FFCx forms on 2 ranks.
 
-Each run is a new job with an empty cache, and the ways take turns. `remote` is `map` with every
-rank taken for one of another node.
+Each run is a new job with an empty cache, and the two ways take turns. Both are measured on one
+node, and with every rank taken for one of another node.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from support.jobs import REMOTE_ENV
 
 import spmdcache
 
-WAYS = ("loop", "map", "remote")
+PLACES = {"one node": None, "remote": REMOTE_ENV}
 FORMS = [
     (equation, cell, degree)
     for equation in ("mass", "poisson", "elasticity", "hyperelasticity")
@@ -55,7 +55,7 @@ def compile_form(form):
 
 
 def on_each_rank(way):
-    import ffcx.compiler  # noqa: F401  (all ways pay for it alike, so it is not timed)
+    import ffcx.compiler  # noqa: F401  (both ways pay for it alike, so it is not timed)
     from mpi4py import MPI
 
     forms = [build(*each) for each in FORMS]
@@ -66,14 +66,22 @@ def on_each_rank(way):
     launching.hand_back({"wall": wall, "cpu": cpu, "digest": spmdcache.fingerprint(results)})
 
 
-def run(way, ranks):
+def run(way, ranks, env):
     with tempfile.TemporaryDirectory() as folder:
-        reports = launching.job(
-            folder, __file__, [way], ranks, env=REMOTE_ENV if way == "remote" else None
-        )
+        reports = launching.job(folder, __file__, [way], ranks, env=env)
     if len({report["digest"] for report in reports}) > 1:
         sys.exit(f"{way}: the ranks got different code")
     return {clock: max(report[clock] for report in reports) for clock in ("wall", "cpu")}
+
+
+def summary(place, rounds):
+    print(place)
+    speedups = {}
+    for clock, title in {"wall": "wall time", "cpu": "busiest rank's CPU time"}.items():
+        loop, spread = (statistics.median(r[way][clock] for r in rounds) for way in ("loop", "map"))
+        speedups[clock] = statistics.median(r["loop"][clock] / r["map"][clock] for r in rounds)
+        print(f"  {title:24} loop {loop:.2f} s, map {spread:.2f} s: speed-up {speedups[clock]:.2f}")
+    return {"speedup": speedups, "rounds": rounds}
 
 
 def main():
@@ -86,17 +94,13 @@ def main():
     if arguments.role:
         on_each_rank(arguments.role)
         return
-    rounds = [{way: run(way, arguments.ranks) for way in WAYS} for _ in range(arguments.rounds)]
-    print(f"{len(FORMS)} forms on {arguments.ranks} ranks, median of {len(rounds)} cold runs")
-    speedups = {"map": {}, "remote": {}}
-    for clock, title in {"wall": "wall time", "cpu": "busiest rank's CPU time"}.items():
-        print(f"{title}: loop {statistics.median(r['loop'][clock] for r in rounds):.2f} s")
-        for way, figures in speedups.items():
-            seconds = statistics.median(r[way][clock] for r in rounds)
-            figures[clock] = statistics.median(r["loop"][clock] / r[way][clock] for r in rounds)
-            print(f"  {way:7}{seconds:.2f} s, speed-up {figures[clock]:.2f}")
-    figures = {"speedup": speedups["map"], "remote speedup": speedups["remote"], "rounds": rounds}
-    launching.save(arguments.json, figures)
+    rounds = {place: [] for place in PLACES}
+    for _ in range(arguments.rounds):
+        for place, env in PLACES.items():
+            rounds[place].append({way: run(way, arguments.ranks, env) for way in ("loop", "map")})
+    print(f"{len(FORMS)} forms on {arguments.ranks} ranks, median of {arguments.rounds} cold runs")
+    figures = {place: summary(place, rounds[place]) for place in PLACES}
+    launching.save(arguments.json, {**figures["one node"], "remote": figures["remote"]})
 
 
 if __name__ == "__main__":
