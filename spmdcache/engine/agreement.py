@@ -20,10 +20,10 @@ from spmdcache.ranks import named
 
 K = TypeVar("K")
 
-# A claim is a key, a policy, one of these states, and the rank's variant if it has one. The
-# state is in capitals if the request has spellings to reconcile.
+# A claim is a key, a policy, one of these states, the request's way to reconcile keys, and the
+# rank's variant if it has one.
 _HIT, _STALE, _MISS, _BATCH = b"h", b"s", b"m", b"*"
-_STATE_AT = 21
+_STATE_AT = 20
 
 _MOST_FACTIONS = 8
 _MOST_PARTS = 6
@@ -52,16 +52,20 @@ def check_key(
     variant = bytes.fromhex(request.variant.digest) if request.variant and may_miss else b""
     while True:
         key = "" if request.error else entry.key if entry else request.key
-        claim = _claim(key, request.policy, state.upper() if request.has_spellings else state)
+        claim = _claim(
+            key,
+            request.policy,
+            state + (request.reconciles if may_miss or request.variant else b" "),
+        )
         with observers.phase("agree"):
             claims = ranks.arrive(claim + variant, request, request.error)
         if not claims:
             return state == _HIT, {}
-        states = b"".join(each[_STATE_AT : _STATE_AT + 1] for each in claims)
+        states, ways = ({each[at : at + 1] for each in claims} for at in (_STATE_AT, _STATE_AT + 1))
         if len(factions := _factions(claims)) == 1:
-            variants = _merge(claims, lambda each: each[_STATE_AT + 1 :][: len(variant)].hex())
-            return set(states.lower()) == set(_HIT), variants if len(variants) > 1 else {}
-        if not (states.isupper() and states.isalpha() and request.reconcile(ranks)):
+            variants = _merge(claims, lambda each: each[_STATE_AT + 2 :][: len(variant)].hex())
+            return states == {_HIT}, variants if len(variants) > 1 else {}
+        if not (len(ways) == 1 and states <= {_HIT, _STALE, _MISS} and request.reconcile(ranks)):
             memory = {"memory": text_part("a hit" if entry else "a miss")}
             parts = {**request.describe(), **_terms(request.policy), **memory}
             raise _mismatch(ranks, factions, parts, request)
@@ -110,7 +114,12 @@ class StrictHits:
     def allow(self, entry: MemoryEntry) -> bool:
         """Whether `entry` may be returned. If not, the call is to go through the pipeline."""
         policy = self._policy
-        if scope.current() or observers.is_timed() or not entry.satisfies(policy.verify):
+        if (
+            entry.record
+            or scope.current()
+            or observers.is_timed()
+            or not entry.satisfies(policy.verify)
+        ):
             return False
         if pools.divides_world() or not self._lock.acquire(False):
             return False
@@ -133,7 +142,7 @@ def _terms(policy: Policy) -> dict[str, Part]:
 
 def _factions(claims: Mapping[bytes, list[int]]) -> Factions:
     """The ranks that disagree. A stale entry or another variant is no disagreement."""
-    merged = _merge(claims, lambda each: (each[:_STATE_AT], each[_STATE_AT] in b"mM"))
+    merged = _merge(claims, lambda each: (each[:_STATE_AT], each[_STATE_AT] in _MISS))
     return list(merged.values())
 
 

@@ -2,25 +2,41 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from spmdcache.engine import log, observers, provenance
+from spmdcache.engine import disk, effects, log, observers, provenance
 from spmdcache.engine.function import PLAIN, CachedFunction, Lookup
-from spmdcache.engine.request import Request
+from spmdcache.engine.memory import Memory, MemoryEntry
+from spmdcache.engine.request import Origin, Request
 from spmdcache.engine.scope import Scope
 from spmdcache.engine.signature import Values
-from spmdcache.keys.code import Snapshot
-from spmdcache.keys.parts import Part, combine, hexdigest, show, text_part
-from spmdcache.keys.tracking import generating
+from spmdcache.errors import UnkeyableError
+from spmdcache.keys.parts import Input, Inputs, Part, combine, hexdigest, show, text_part
+from spmdcache.keys.record.generation import Generation
+from spmdcache.keys.record.recorder import inherit
+from spmdcache.keys.record.subject import Record, inputs_of, phrase
+from spmdcache.keys.states import State
 from spmdcache.keys.values import ATOMS
 from spmdcache.languages import canonical
+from spmdcache.mpi.collectives import Collectives
+from spmdcache.mpi.pickling import PickledResult
+from spmdcache.settings import Strictness
 
 
 class Call(Request):
     producer: CachedFunction
+
+    _own_inputs: Inputs | None = None  # the record of this rank's own run, if there was one
+    _effects: effects.Effects | None = None
+    _was_stale = False
+    ran = False
+    changed_attributes: Mapping[str, list[str]] = {}  # by argument
+    _excused: frozenset[str] | None = None  # captures on which the ranks need not agree
 
     def __init__(
         self,
@@ -36,8 +52,11 @@ class Call(Request):
         self.comm = comm
         if isinstance(lookup, BaseException):
             self.error = lookup
-        else:
-            self.slot, self.code, self._names, self._values, self._encoder = lookup
+            return
+        self.slot, self.code, self._names, self._values, self.found = lookup
+        if function.subject is not None:
+            self.inputs = {}
+            self.reconciles = b"c" if self.code.loose else b" "
 
     @classmethod
     def of(cls, function: CachedFunction, args: Values, kwargs: dict[str, Any]) -> Call:
@@ -59,6 +78,13 @@ class Call(Request):
     def title(self) -> str:
         return f"{self.producer.name}({self.arguments})"
 
+    def __str__(self) -> str:
+        """A rank that waits alone may be the only one on which a captured value has changed."""
+        changes = self.producer.identity.changes
+        return super().__str__() + (f" (now that {'; '.join(changes[:3])})" if changes else "")
+
+    # The key.
+
     @functools.cached_property
     def parts(self) -> dict[str, Part]:
         parts = {"function": self.producer.part}
@@ -66,70 +92,243 @@ class Call(Request):
         for name, value, token in zip(self._names, self._values, tokens, strict=False):
             encoded = token if type(token) is bytes else ATOMS[type(token)](token)
             parts[f"argument {name}"] = Part(hexdigest(encoded), show(value))
-        if len(tokens) > len(self._names):
-            parts["arguments' shared UFL objects"] = Part(hexdigest(tokens[-1]), "")
+        for token in tokens[len(self._names) :]:
+            if type(token) is str:
+                parts["arguments' classes"] = text_part(token)
+            else:
+                parts["arguments' shared UFL objects"] = Part(hexdigest(token), "")
         if self.policy.together:
             parts["rank count"] = text_part(str(self.size))
         return {**parts, **self.code.parts}
 
     @functools.cached_property
     def key(self) -> str:
-        return combine(self.parts)
+        excused = self._excused or ()
+        return combine(
+            {n: p for n, p in self.parts.items() if n not in excused} if excused else self.parts
+        )
 
     def describe(self) -> Mapping[str, Part]:
         """Also the parts of the functions and classes among the arguments."""
-        inner = {name: part for code in self._encoder.readings for name, part in code.parts.items()}
-        return {**inner, **self.parts}
+        inner = {name: part for code in self.found.readings for name, part in code.parts.items()}
+        return {n: p for n, p in {**inner, **self.parts}.items() if n not in (self._excused or ())}
+
+    def reconcile(self, ranks: Collectives) -> bool:
+        """Leave to the record the objects that generations change, as any rank has seen."""
+        if self._excused is not None or self.producer.subject is None:
+            return False
+        unsettled = self.producer.subject.snapshot(self.found, frozenset()).unsettled
+        names = {name: name.removeprefix("captured ") for name in self.code.loose}
+        own = sorted(
+            part for part, name in names.items() if any(name in each for each in unsettled)
+        )
+        factions = ranks.report(bytes.fromhex(text_part(ascii(own)).digest), self, None)
+        self._excused = frozenset(own).union(*ranks.from_each(factions, lambda: own, self))
+        vars(self).pop("key", None)
+        return bool(self._excused)
+
+    # The memory tier.
+
+    def is_current(self, entry: MemoryEntry) -> bool:
+        if (record := entry.record) is None:
+            return True
+        wholly = bool(self.policy.strict)
+        self._was_stale = bool(record.changes(self.found, wholly=wholly)) or (
+            wholly and self.uses_disk and record.changed_files()
+        )
+        return not self._was_stale
+
+    def divergent(self, entry: MemoryEntry) -> Request | None:
+        if (record := entry.record) is None:
+            return None
+        changes = record.changes(self.found) if self.size > 1 and self._own_inputs is None else {}
+        if changes:
+            self._warn_of(changes)
+        if not changes or self.policy.together:
+            inherit(record.inputs)
+            return None
+        own = Call(self.producer, self.args, self.kwargs, self.comm, self._lookup)
+        own._was_stale = True
+        vars(own)["parts"] = self.parts
+        own.slot = (*self.slot[:2], (*self.slot[2], ascii(sorted(changes.items()))))
+        return own
+
+    @property
+    def _lookup(self) -> Lookup:
+        return self.slot, self.code, self._names, self._values, self.found
+
+    def _warn_of(self, changes: Inputs) -> None:
+        what = ", ".join(dict.fromkeys(phrase(each) for each in [*changes][:3]))
+        outcome = "so this rank generates for itself"
+        if self.policy.together:
+            outcome = 'but with generate="all" it cannot run alone, and returns the earlier result'
+        self.producer.warn_once(
+            "changed",
+            f"{self}: {what} is not as it was for the shared result. Other ranks may not know, "
+            f"{outcome}. Pass it as an argument, or name it in ignore=[...] if it cannot change "
+            "the result",
+        )
+
+    def remember(self, memory: Memory, size: int, verified: Strictness) -> MemoryEntry:
+        self.producer.identity.changes = []
+        if self._effects is not None:
+            effects.commit(self._effects, self, memory)
+        inputs = self.inputs if self._own_inputs is None else self._own_inputs
+        subject = self.producer.subject
+        record = Record(subject, inputs) if subject and inputs else None
+        if record and self.policy.strict and self.uses_disk:
+            record.changed_files()
+        doubt = record.quick_check() if record else None
+        entry = MemoryEntry(self.value, self.key, verified, None, record, doubt)
+        memory.put(self.slot, entry, size)
+        return entry
+
+    # The disk tier.
 
     @functools.cached_property
     def stored_parts(self) -> Mapping[str, Part]:
-        files = [file for code in (self.code, *self._encoder.readings) for file in code.files]
-        versions = provenance.versions(self.code.packages | self._encoder.packages)
-        parts = {**self.parts, **versions, **provenance.contents(files)}
-        # Memory goes by a captured object's first state. Other jobs must not be misled by that.
-        for part, tracked, first in self._captures:
-            if (now := tracked.state()).digest != first.digest:
-                parts[f"{part}, changed since"] = Part(hexdigest(now.digest or b""), now.shown)
+        """Objects that can change are left to the record, which has them as they are now."""
+        parts = {**self.parts, **self._provenance}
+        for name in self.code.loose if self.producer.subject else ():
+            parts.pop(name, None)
         return parts
 
     @property
-    def _captures(self) -> list[Snapshot]:
-        """The objects captured by the function, and by functions and classes passed to it."""
-        return [each for code in (self.code, *self._encoder.readings) for each in code.changeable]
+    def _provenance(self) -> Mapping[str, Part]:
+        files = [file for code in (self.code, *self.found.readings) for file in code.files]
+        versions = provenance.versions(self.code.packages | self.found.packages)
+        return {**versions, **provenance.contents(files)}
+
+    def present(self, recorded: Inputs) -> Inputs:
+        assert self.producer.subject is not None
+        return self.producer.subject.present(recorded, self.found)
+
+    def describe_input(self, used: Input) -> str:
+        return phrase(used)
+
+    def fallbacks(self) -> Iterable[tuple[Mapping[str, Part], Inputs | None]]:
+        """The key of an entry without a record, unless it is known to be out of date."""
+        if self.producer.subject is None or self._was_stale:
+            return
+        if disk.input_sets(self, self.stored_parts):
+            return
+        released = copy.copy(self)
+        try:
+            lookup = self.producer.look_up_as_released(self.args, self.kwargs)
+        except UnkeyableError:
+            return
+        released.slot, released.code, released._names, released._values, released.found = lookup
+        vars(released).pop("parts", None)
+        parts = {**released.parts, **released._provenance}
+        for name, states in released.code.loose.items():
+            for first in states:
+                if (now := State.of(first.value, released=True)).digest != first.digest:
+                    parts[f"{name}, changed since"] = Part(hexdigest(now.digest or b""), now.shown)
+        yield parts, None
+
+    # Producing and sharing.
 
     def trusts_fallback(self, value: Any) -> bool:
         form = self.producer.options.canonical
         return not (form in (True, canonical.canonicalize) and canonical.may_be_unsound(value))
 
     def produce(self, scope: Scope) -> Any:
-        function, form = self.producer.function, self.producer.options.canonical
         start = time.perf_counter()
-        with observers.phase("generate"), generating({each.tracked for each in self._captures}):
-            raw = scope.run(lambda: function(*self.args, **self.kwargs))
+        with observers.phase("generate"):
+            raw, value = self._run(scope)
         if self.verify or observers.sees_hits(self.policy.settings):
             self.produced = (raw,)  # otherwise it is freed as soon as it is pickled
-        with observers.phase("canonicalize"):
-            if callable(form):
-                value = scope.run(lambda: form(raw))
-            else:
-                value = canonical.for_caller(raw) if form is True else raw
+        if self.producer.options.canonical is True:
+            with observers.phase("canonicalize"):
+                value = canonical.for_caller(raw)
         log.logger.debug("%s took %.3f s", self.producer.name, time.perf_counter() - start)
-        if self.size > 1 and not (self.verify or self.policy.together):
-            self._warn_of_changed_arguments()
+        self.inputs = self._own_inputs
         return value
 
-    def _warn_of_changed_arguments(self) -> None:
-        if PLAIN.issuperset(map(type, self._values)):
+    def _generate(self) -> tuple[Any, Any]:
+        raw, form = (
+            self.producer.function(*self.args, **self.kwargs),
+            self.producer.options.canonical,
+        )
+        return raw, form(raw) if callable(form) else raw
+
+    def _run(self, scope: Scope) -> tuple[Any, Any]:
+        """Run the function, and learn what it used and what it changed."""
+        self.ran, subject = True, self.producer.subject
+        if subject is None:
+            outputs = scope.run(self._generate)
+            self._effects = effects.of(self, ()) if self.size > 1 else None
+        else:
+            given = self.producer.signature.split(self.args, self.kwargs)
+            generation = Generation(subject, self.found, *given)
+            outputs = scope.run(lambda: generation.run(self._generate))
+            self._own_inputs = generation.inputs
+            self.changed_attributes = generation.changed_attributes
+            self._effects = effects.of(self, generation.changes)
+            for name, reason in list(generation.problems.items())[:1]:
+                self.unstored_because = (
+                    f"{name} cannot be keyed ({reason}). Name it in ignore=[...] if it cannot "
+                    "change the result, with any files behind it in depends=; or say what "
+                    "identifies it with spmdcache.register_key(cls, fn)"
+                )
+        if self._effects is not None:
+            self.unstored_because = self._effects.explanation()
+        return outputs
+
+    def changed_parts(self) -> list[str]:
+        """The arguments and the captures in the key that are no longer as they were."""
+        plain = self.producer.options.key is None and PLAIN.issuperset(map(type, self._values))
+        if plain and self.producer.identity.read() is self.code:
+            return []
+        now = Call.of(self.producer, self.args, self.kwargs)
+        if now.error is not None:
+            return [f"argument {name}" for name in self._names[:1]]
+        if now.slot == (*self.slot[:2], self.slot[2][: len(now.slot[2])]):
+            return []
+        now.policy, now.size = self.policy, self.size
+        return [
+            name
+            for name in now.parts | self.parts
+            if now.parts.get(name, "?")[0] != self.parts.get(name, "?")[0]
+        ]
+
+    def note(self) -> object:
+        inputs = self.inputs and {
+            u: state for u, state in self.inputs.items() if u.kind != "unkeyable"
+        }
+        if inputs or self._effects or self.unstored_because:
+            return inputs, self._effects, self.unstored_because
+        return None
+
+    def learn(self, note: Any) -> None:
+        self.inputs, self._effects, self.unstored_because = note
+
+    def accept(self, result: PickledResult) -> None:
+        self.value, subject = result.value, self.producer.subject
+        if self._effects is not None and not self.ran:
+            agreed = self._effects, self.unstored_because
+            self._run(self.scope())  # for its side effects, so that all ranks stay level
+            self._effects, self.unstored_because = agreed
+        if subject is None:
             return
-        now = Call.of(self.producer, self.args, self.kwargs).slot or self.slot
-        tokens = zip(self._names, self.slot[2], now[2], strict=False)
-        if names := [name for name, before, after in tokens if before != after]:
-            log.logger.warning(
-                "%s changed its argument %s on one rank only, so later calls will have different "
-                "keys. Change a copy, or say what identifies the argument with key=",
-                self,
-                ", ".join(names),
-            )
+        if result.tag != Origin.DISK and self.uses_disk:
+            if self.unstored_because and (self.policy.persist or self._effects):
+                self.producer.warn_once(
+                    "unstored", f"{self} is not stored: {self.unstored_because}"
+                )
+            if subject.project and re.search(re.escape(subject.project.encode()), result.payload):
+                self.inputs = {**(self.inputs or {}), Input("project path", ""): subject.project}
+        if self.ran:
+            return
+        if self.inputs is None or self.unstored_because or self.policy.together:
+            # Nothing says what it rests on here, so changes are told from how things are now.
+            own = inputs_of(subject.snapshot(self.found, frozenset()))
+            if self.policy.together:
+                self._own_inputs = own
+            elif self.inputs is None:
+                self.inputs = own
+            else:
+                self.inputs = {**self.inputs, **{u: own[u] for u in own if u.kind == "unkeyable"}}
 
     def comparable(self, code: Any) -> Any:
         options = self.producer.options

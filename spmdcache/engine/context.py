@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import copy
+import functools
 import math
 import os
 import threading
 import time
 import weakref
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 from spmdcache import settings
@@ -37,6 +39,7 @@ class Context:
 
     outer: scope.Scope | None = None
     lasting = True  # whether later calls on the communicator will be served here too
+    is_shared = True  # whether all ranks of the communicator make the call
 
     def __init__(self, comm: Any) -> None:
         self.ranks = Collectives(comm)
@@ -57,6 +60,14 @@ class Context:
         """In the child: keep the results and the settings, and serve as one rank."""
         self.ranks.go_alone(runtime.WORKER)
         self._renew_turns()
+
+    @property
+    def uses_disk(self) -> bool:
+        return self.outer.disk if self.outer else self.ranks.rank == 0
+
+    @functools.cached_property
+    def private(self) -> _PrivateContext:
+        return _PrivateContext(self)
 
     def refresh(self, comm: Any, what: object) -> None:
         """Agree on the variables at the first call, and follow `configure` after it."""
@@ -85,8 +96,13 @@ class Context:
         with self._turn.lock:
             return _Taken(self._turns_by_key.setdefault(slot, Turn()), None, what)
 
+    def forget(self, of: Callable[[Any], bool] | None = None) -> None:
+        self.memory.clear(of)
+        if "private" in vars(self):
+            self.private.memory.clear(of)
+
     def close(self, *, finalizing: bool) -> None:
-        self.memory.clear()
+        self.forget()
         self.memo.clear()
         if not finalizing:  # MPI frees everything itself then, and Open MPI crashes if helped
             self.ranks.close()
@@ -94,6 +110,8 @@ class Context:
 
 class LocalContext(Context):
     """Serves the calls inside a generator: no communication, and a memory tier of their own."""
+
+    is_shared = False
 
     def __init__(self, outer: scope.Scope, cut_off: str | None = None) -> None:
         outer.memory = outer.memory or Memory()
@@ -104,6 +122,24 @@ class LocalContext(Context):
 
     def turn(self, slot: Hashable, what: object) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
+
+
+class _PrivateContext(Context):
+    """Serves a rank whose state is not the one that a shared result was made for."""
+
+    is_shared = False
+
+    def __init__(self, shared: Context) -> None:
+        super().__init__(None)
+        self._shared = shared
+
+    @property
+    def uses_disk(self) -> bool:
+        return self._shared.uses_disk
+
+    def follow(self) -> Context:
+        self.settings = self._shared.settings
+        return self
 
 
 class _Taken:
@@ -222,6 +258,17 @@ def _waiting_generator(context: Context, what: object) -> scope.Scope | None:
     return None
 
 
+def known_context(source: Any, what: object) -> Context:
+    """The context of a communicator as far as it is known here, without communicating."""
+    comm = communicators.usable(source, what)
+    context = _contexts.of(comm)
+    if context._agreed is None or context._overrides is not settings.overrides:
+        agreed = context._agreed or settings.from_outside()
+        context = copy.copy(context)
+        context.settings = agreed._replace(**settings.overrides)
+    return context
+
+
 def all_contexts() -> list[Context]:
     return [*_contexts.states(), *_stand_ins.values()]
 
@@ -238,7 +285,7 @@ os.register_at_fork(after_in_child=_forked)
 def _release() -> None:
     """MPI attributes outlive the interpreter, and would keep all that results refer to."""
     for context in all_contexts():
-        context.memory.clear()
+        context.forget()
 
 
 @contextlib.contextmanager

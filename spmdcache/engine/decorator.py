@@ -22,7 +22,7 @@ from spmdcache import settings
 from spmdcache.engine import observers, pipeline, scope
 from spmdcache.engine.agreement import StrictHits
 from spmdcache.engine.call import Call
-from spmdcache.engine.context import Context, LocalContext, all_contexts, context_of
+from spmdcache.engine.context import Context, LocalContext, all_contexts, context_of, known_context
 from spmdcache.engine.function import CachedFunction, Lookup
 from spmdcache.engine.options import Canonical, Options
 from spmdcache.engine.request import CacheInfo
@@ -72,9 +72,10 @@ class Cached(Generic[P, R]):
             last, overrides, table, allow = function.route
             if overrides is settings.overrides and (comm is last or _is_within(comm, last)):
                 entry = table.get(lookup[0])
-                if entry is not None and (allow is None or allow(entry)):
+                is_sure = entry is not None and (entry[5] is None or _holds(entry, lookup))
+                if is_sure and (allow is None or allow(entry)):
                     function.counts.hits += 1
-                    return entry[0]  # type: ignore[no-any-return]
+                    return entry[0]  # type: ignore[index,no-any-return]
         return self._resolve(Call(function, args, kwargs, comm, lookup))
 
     def _resolve(self, call: Call) -> R:
@@ -86,7 +87,7 @@ class Cached(Generic[P, R]):
             comm = None if call.comm is None else communicators.unwrap(call.comm)
             policy = function.policy(context.settings)
             allow = StrictHits(function.name, context, policy).allow if policy.strict else None
-            function.route = (comm, overrides, context.memory.table, allow)
+            function.route = (comm, overrides, context.memory.table_of(function), allow)
         return pipeline.resolve(call, context)  # type: ignore[no-any-return]
 
     def map(self, *iterables: Iterable[Any]) -> list[R]:
@@ -99,13 +100,23 @@ class Cached(Generic[P, R]):
         runs = itertools.groupby(calls, _context)
         return [value for context, run in runs for value in pipeline.resolve_all([*run], context)]
 
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """What the key and the record of this call hold and leave out, and whether it would hit.
+
+        It is local, and does not run the function.
+        """
+        from spmdcache.engine.explanation import explain
+
+        call = Call.of(self._function, args, kwargs)
+        return explain(call, known_context(call.comm, call))
+
     def cache_info(self) -> CacheInfo:
         return self._function.counts.info()
 
     def cache_clear(self) -> None:
         """Forget the results in memory, and the counts. Call it on all ranks."""
         for context in all_contexts():
-            context.memory.clear(self._function)
+            context.forget(lambda producer: producer is self._function)
         self._function.counts.reset()
 
     @overload
@@ -141,8 +152,17 @@ class _Method:
     def map(self, *iterables: Iterable[Any]) -> list[Any]:
         return self._cached.map(*([itertools.repeat(self._instance)] * bool(iterables)), *iterables)
 
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        return self._cached.explain(self._instance, *args, **kwargs)
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._cached, name)
+
+
+def _holds(entry: Any, lookup: Lookup) -> bool:
+    """Whether an entry's record needs no closer look."""
+    roots = lookup[4].roots
+    return not entry.doubt() and (not roots or entry.record.is_for(roots))
 
 
 def _is_within(source: Any, comm: Any) -> bool:

@@ -6,7 +6,8 @@ are two kinds of entry:
     <name>.inputs   key                       -> the inputs of the latest results, newest first
     <name>          key and the inputs' states -> a result
 
-The first only says where to look. A result is served on the strength of the second key alone.
+The first only says where to look, and a result with no such inputs needs none. A result is served
+on the strength of the second key alone.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from spmdcache.mpi.pickling import Bytes, PickledResult
 from spmdcache.settings import Settings
 from spmdcache.store import Entry, open_store
 
-_INPUT_SETS_LISTED = 8
+_INPUT_SETS_LISTED = 16
 _CHANGES_SHOWN = 5
 
 
@@ -34,7 +35,7 @@ def load(request: Request) -> PickledResult | None:
     if not request.uses_disk or _is_deferred(request):
         return None
     result = find(request)
-    if result is None and request.policy.frozen:
+    if result is None and request.frozen and not _is_never_stored(request):
         raise CacheMissError(
             f"{request} is not in the cache, and SPMD_FROZEN forbids generating it\n"
             f"  why: {explain_miss(request)}\n"
@@ -66,7 +67,12 @@ def find(request: Request) -> PickledResult | None:
 
 
 def save(request: Request, result: PickledResult) -> None:
-    if request.uses_disk and request.policy.persist and request.storable:
+    if not (request.uses_disk and request.policy.persist and request.storable):
+        return
+    if request.unstored_because:  # a frozen run must know that it could not have been warmed
+        name = f"{request.producer.name}.unstored"
+        jot(request.policy.settings, name, request.stored_parts, request.unstored_because)
+    else:
         parts = _parts(request, request.inputs)  # now, while an error can still reach all ranks
         work = functools.partial(_save, request, parts, result.payload)
         if request.outer and _is_deferred(request):
@@ -89,23 +95,32 @@ def log_miss(request: Request) -> None:
 def explain_miss(request: Request) -> str:
     if not request.policy.persist:
         return "it is kept in memory only"
-    name = listed = request.producer.name
-    if request.inputs is not None:
-        listed += ".inputs"
-        for recorded in input_sets(request, request.stored_parts)[:1]:
-            changes = [
-                f"{each} {'changed' if state else 'is missing'}"
-                for each, state in request.changes(recorded)
-            ]
-            if len(changes) > _CHANGES_SHOWN:
-                changes[_CHANGES_SHOWN:] = [f"and {len(changes) - _CHANGES_SHOWN} more"]
-            return ", ".join(changes) or "its stored entry was evicted or damaged"
-    store = open_store(request.policy.settings)
-    return store.explain_miss(listed, request.stored_parts).replace(listed, name)
+    if reason := _is_never_stored(request):
+        return f"it is never stored: {reason}"
+    parts = request.stored_parts
+    if request.inputs is not None and (listed := input_sets(request, parts)):
+        nearest = min((list(request.changes(recorded)) for recorded in listed), key=len)
+        phrases = [
+            f"{request.describe_input(each)} {'changed' if state else 'is missing'}"
+            for each, state in nearest
+        ]
+        phrases = [*dict.fromkeys(phrases)]
+        if len(phrases) > _CHANGES_SHOWN:
+            phrases[_CHANGES_SHOWN:] = [f"and {len(phrases) - _CHANGES_SHOWN} more"]
+        return ", ".join(phrases) or "its stored entry was evicted or damaged"
+    parts = _with_inputs(parts, None if request.inputs is None else {})
+    return open_store(request.policy.settings).explain_miss(request.producer.name, parts)
+
+
+def _is_never_stored(request: Request) -> str | None:
+    name = f"{request.producer.name}.unstored"
+    reason: str | None = recall(request.policy.settings, name, request.stored_parts)
+    return reason
 
 
 def key_of(name: str, parts: Mapping[str, Part]) -> str:
-    return combine(parts if "function" in parts else {**parts, "function": text_part(name)})
+    is_named = "function" in parts and parts["function"].shown == name
+    return combine(parts if is_named else {**parts, "function": text_part(name)})
 
 
 def read(settings: Settings, key: str, *, layers_only: bool = False) -> Bytes | None:
@@ -141,6 +156,7 @@ def _candidates(request: Request) -> Iterator[tuple[Mapping[str, Part], Inputs |
     if request.inputs is None:
         yield parts, None, False
     else:
+        yield parts, {}, False
         yield from ((parts, request.present(each), False) for each in input_sets(request, parts))
     if settings.frozen or settings.cache_layers:
         yield from ((*older, True) for older in request.fallbacks())
@@ -149,11 +165,14 @@ def _candidates(request: Request) -> Iterator[tuple[Mapping[str, Part], Inputs |
 def _save(request: Request, parts: Mapping[str, Part], payload: Bytes) -> None:
     settings, name = request.policy.settings, request.producer.name
     write(settings, Entry(key_of(name, parts), name, parts, payload))
-    if request.inputs is not None:
-        others = [
-            each for each in input_sets(request, request.stored_parts) if each != request.inputs
-        ]
-        listed = [_rows(each) for each in (request.inputs, *others)][:_INPUT_SETS_LISTED]
+    if inputs := request.inputs:
+        # A set is found by its names, so the first to go are those whose names are listed already.
+        others = [each for each in input_sets(request, request.stored_parts) if each != inputs]
+        sets = [inputs, *others]
+        if len(sets) > _INPUT_SETS_LISTED:
+            names = [each.keys() for each in sets]
+            del sets[max((at for at, each in enumerate(names) if each in names[:at]), default=-1)]
+        listed = [*map(_rows, sets)]
         jot(settings, f"{name}.inputs", request.stored_parts, listed)
 
 

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import os
 import types
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from spmdcache.engine import log, provenance
 from spmdcache.engine.options import KeyParts, Options
 from spmdcache.engine.request import Producer
 from spmdcache.engine.signature import Signature, Values
 from spmdcache.errors import UnkeyableError
 from spmdcache.keys.code import CodeFingerprint, Identity, KeyEncoder
-from spmdcache.keys.definitions import source_folders
+from spmdcache.keys.definitions import is_own_class, label, source_folders
+from spmdcache.keys.record.subject import Subject
 
 # Values of these types are equal only if their digests are, so they stand for themselves.
 PLAIN = frozenset({int, str, type(None)})
 _UNUSED_ENCODER = KeyEncoder()
 
 # (slot, code, the keyed values' names, those values, their encoder). Every hit makes one, so it
-# is a plain tuple. The slot is (function, code digest, a token for each keyed value).
-Lookup = tuple[tuple[Producer, str, Values], CodeFingerprint, Sequence[str], Values, KeyEncoder]
+# is a plain tuple. The slot is (function, code digest, tokens for the keyed values).
+Lookup = tuple[tuple[object, str, Values], CodeFingerprint, Sequence[str], Values, KeyEncoder]
+
+
+functions: weakref.WeakSet[CachedFunction] = weakref.WeakSet()
 
 
 class CachedFunction(Producer):
@@ -30,14 +36,31 @@ class CachedFunction(Producer):
         self.function = function
         self.signature = Signature(function, self.name, options)
         self.identity = _identity(function, options)
+        # A host's step has its own identity, and no record.
+        self.subject = None if self.identity.opaque else Subject(self.identity, provenance.versions)
+        self._released: Identity | None = None
+        self._warned: set[str] = set()
+        functions.add(self)
         # The last call's communicator, the overrides then, its memory, and any check on hits.
         self.route: tuple[Any, object, dict[Any, Any], Callable[[Any], bool] | None]
         self.route = (None, None, {}, None)
 
-    def look_up(self, values: Values, args: Values, kwargs: dict[str, Any]) -> Lookup:
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            log.logger.warning("%s", message)
+
+    def look_up_as_released(self, args: Values, kwargs: dict[str, Any]) -> Lookup:
+        """What the key of an entry without a record is made of."""
+        self._released = self._released or _identity(self.function, self.options, released=True)
+        return self.look_up(self.signature.bind(*args, **kwargs), args, kwargs, self._released)
+
+    def look_up(
+        self, values: Values, args: Values, kwargs: dict[str, Any], released: Identity | None = None
+    ) -> Lookup:
         """The least work that tells this call from every other."""
         try:
-            code = self.identity.read()
+            code = (released or self.identity).read()
         except UnkeyableError as error:
             raise UnkeyableError(f"{self.name}: {error}{_WAYS_OUT}") from None
         key = self.options.key
@@ -47,10 +70,12 @@ class CachedFunction(Producer):
             names, inputs = list(chosen), tuple(chosen.values())
         else:
             names, inputs = ["key="], (chosen,)
-        if PLAIN.issuperset(map(type, inputs)):
-            return (self, code.digest, inputs), code, names, inputs, _UNUSED_ENCODER
+        classes = self._classes(values) if key and self.subject and not released else ()
+        if not classes and PLAIN.issuperset(map(type, inputs)):
+            return (self.token, code.digest, inputs), code, names, inputs, _UNUSED_ENCODER
         encoder = KeyEncoder(self.identity.ignore)
         encoder.for_host = self.identity.opaque
+        encoder.thorough, encoder.roots = not released, classes
         tokens: list[Hashable] = []
         try:
             for value in inputs:
@@ -62,7 +87,16 @@ class CachedFunction(Producer):
             encoder.related += code.related
             if relations := encoder.relations():
                 tokens.append(relations)
-        return (self, code.digest, tuple(tokens)), code, names, inputs, encoder
+        if classes:
+            tokens.append(", ".join(label(cls).strip() for cls in classes))
+        return (self.token, code.digest, tuple(tokens)), code, names, inputs, encoder
+
+    def _classes(self, values: Values) -> tuple[type, ...]:
+        """`key=` stands for the arguments' data, and not for the code of the user's classes."""
+        kinds = (
+            each if isinstance(each, type) else type(each) for each in self.signature.keyed(values)
+        )
+        return tuple(filter(is_own_class, kinds))
 
 
 _WAYS_OUT = """
@@ -75,7 +109,7 @@ def _name_of(function: Callable[..., Any]) -> str:
     return str(getattr(named, "__qualname__", type(named).__qualname__)).rpartition("<locals>.")[2]
 
 
-def _identity(function: Callable[..., Any], options: Options) -> Identity:
+def _identity(function: Callable[..., Any], options: Options, released: bool = False) -> Identity:
     extras: dict[str, object] = {}
     for name in ("version", "identity"):
         if getattr(options, name) is not None:
@@ -96,4 +130,5 @@ def _identity(function: Callable[..., Any], options: Options) -> Identity:
         files=files,
         opaque=options.identity is not None,
         binds_defaults=options.key is None,
+        released=released,
     )

@@ -6,14 +6,17 @@ the order of collective misses and on sizes that all ranks know.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cachetools
 
 from spmdcache import locks
 from spmdcache.keys.parts import Inputs
 from spmdcache.settings import Strictness
+
+if TYPE_CHECKING:
+    from spmdcache.keys.record.subject import Record
 
 CAPACITY = 1 << 30
 
@@ -25,6 +28,8 @@ class MemoryEntry(NamedTuple):
     key: str
     verified: Strictness  # the mode in which the ranks' outputs were compared
     watched: Inputs | None = None  # inputs that rank 0 checks at every call
+    record: Record | None = None  # inputs that each rank checks for itself
+    doubt: Callable[[], object] | None = None  # whether the record must be looked at
 
     def satisfies(self, verify: Strictness) -> bool:
         """Whether the value has been compared as strictly as `verify` asks."""
@@ -33,21 +38,32 @@ class MemoryEntry(NamedTuple):
 
 # FIFO, not LRU: hits are local, so an order that depends on them would differ between ranks.
 class _Sizes(cachetools.FIFOCache):  # type: ignore[type-arg]
-    def __init__(self, table: dict[Hashable, MemoryEntry]) -> None:
+    def __init__(self, evict: Callable[[Any], object]) -> None:
         super().__init__(CAPACITY, getsizeof=int)
-        self._table = table
+        self._evict = evict
 
     def popitem(self) -> tuple[Any, Any]:
         slot, size = super().popitem()
-        del self._table[slot]
+        self._evict(slot)
         return slot, size
 
 
 class Memory:
+    """A producer that is freed takes its results with it. Their sizes go on counting until their
+    turn comes, since ranks collect garbage at different times.
+    """
+
     def __init__(self) -> None:
-        self.table: dict[Hashable, MemoryEntry] = {}  # a plain dict, which hits read without a lock
-        self._sizes = _Sizes(self.table)
+        self._sizes = _Sizes(self._evict)
         self._lock = locks.new()
+
+    def table_of(self, producer: Any) -> dict[Any, MemoryEntry]:
+        """A plain dict, which hits read without a lock."""
+        table: dict[Any, MemoryEntry] = producer.tables.setdefault(self, {})
+        return table
+
+    def get(self, slot: Any) -> MemoryEntry | None:
+        return self.table_of(slot[0]()).get(slot)
 
     def put(self, slot: Any, entry: MemoryEntry, payload_size: int) -> None:
         texts = sum(len(token) for token in slot[2] if type(token) is str)
@@ -56,17 +72,20 @@ class Memory:
             self.drop(slot)
             if size <= self._sizes.maxsize:
                 self._sizes[slot] = size
-                self.table[slot] = entry
+                self.table_of(slot[0]())[slot] = entry
 
-    def drop(self, slot: Hashable) -> None:
+    def drop(self, slot: Any) -> None:
         with self._lock:
-            if self.table.pop(slot, None) is not None:
-                del self._sizes[slot]
+            if self._sizes.pop(slot, None) is not None:
+                self._evict(slot)
 
-    def clear(self, producer: object = None) -> None:
-        """Drop one producer's entries, or all."""
+    def _evict(self, slot: Any) -> None:
+        if (producer := slot[0]()) is not None:
+            self.table_of(producer).pop(slot, None)
+
+    def clear(self, of: Callable[[Any], bool] | None = None) -> None:
+        """Drop the entries of some producers, or all."""
         with self._lock:
-            slots: list[Any] = list(self.table)
-            for slot in slots:
-                if producer is None or slot[0] is producer:
+            for slot in list(self._sizes):
+                if of is None or ((producer := slot[0]()) is not None and of(producer)):
                     self.drop(slot)

@@ -83,4 +83,4 @@ class Policy:
             "generate": options.generate,
             "persist": str(self.persist),
         }
-        self.claim = bytes.fromhex(hexdigest(ascii(self.terms).encode()))[:5]
+        self.claim = bytes.fromhex(hexdigest(ascii(self.terms).encode()))[:4]

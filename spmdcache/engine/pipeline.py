@@ -26,21 +26,20 @@ def resolve(request: Request, context: Context) -> Any:
     ranks = context.ranks
     with context.turn(request.slot, request):
         entry = _find(request, context)
-        if entry is not None and not (request.policy.strict or entry.watched):
-            return _hit(request, entry)
-        hit, variants = agreement.check_key(request, entry, ranks)
-        if entry is not None and hit:
-            return _hit(request, entry)
-        if variants:
-            results = dealing.by_variant(request, variants, ranks)
+        if entry is None or request.policy.strict or entry.watched or ranks.size == 1:
+            hit, variants = agreement.check_key(request, entry, ranks)
+            entry = entry if hit else None
+        if entry is not None:
+            _serve(request, entry, None)
+        elif variants:
+            _miss(dealing.by_variant(request, variants, ranks), context, request)
         elif request.verify:
-            results = strict.compared(request, context)
+            _miss(strict.compared(request, context), context, request)
         elif request.policy.together:
-            results = strategies.together(request, ranks)
+            _miss(strategies.together(request, ranks), context, request)
         else:
-            results = strategies.on_root(request, ranks)
-        _miss(results, context, request)
-        return request.value
+            _miss(strategies.on_root(request, ranks), context, request)
+    return _value(request, context)
 
 
 def resolve_all(requests: Sequence[Request], context: Context) -> list[Any]:
@@ -56,16 +55,15 @@ def resolve_all(requests: Sequence[Request], context: Context) -> list[Any]:
         missing = {each.slot: each for each in reversed(requests) if entries[each.slot] is None}
         if missing or policy.strict:
             agreement.check_keys(requests, len(missing), ranks, what)
-        if policy.verify or policy.together or policy.settings.frozen:  # nothing to deal
-            return [resolve(request, context) for request in requests]
+        alike = policy.verify or policy.together or requests[0].producer.has_effects
+        if alike or policy.settings.frozen or (policy.strict and any(entries.values())):
+            return [resolve(request, context) for request in requests]  # there is nothing to deal
         if first := [each for each in requests if missing.get(each.slot) is each]:
             _miss(dealing.dealt(first, ranks, what), context, what)
         for request in requests:
-            if (entry := entries[request.slot]) is not None:
-                _hit(request, entry)
-            elif (twin := missing[request.slot]) is not request:
-                _hit(request, MemoryEntry(twin.value, twin.key, False))
-        return [request.value for request in requests]
+            if (twin := missing.get(request.slot)) is not request:
+                _serve(request, twin.entry if twin else entries[request.slot], None)
+    return [_value(request, context) for request in requests]
 
 
 def _miss(results: Results, context: Context, what: object) -> None:
@@ -79,8 +77,8 @@ def _commit(request: Request, result: PickledResult, context: Context) -> None:
     if result.tag == Origin.PRODUCED:
         disk.save(request, result)  # only now: every rank has been able to use it
     if hasattr(request, "value"):  # not another variant's
-        request.remember(context.memory, len(result.payload), request.verify)
-        observers.served(request, Origin(result.tag))
+        entry = request.remember(context.memory, len(result.payload), request.verify)
+        _serve(request, entry, Origin(result.tag))
 
 
 def _find(request: Request, context: Context) -> MemoryEntry | None:
@@ -88,7 +86,13 @@ def _find(request: Request, context: Context) -> MemoryEntry | None:
     return entry if entry is not None and entry.satisfies(request.verify) else None
 
 
-def _hit(request: Request, entry: MemoryEntry) -> Any:
-    request.value = entry.value
-    observers.served(request, None)
-    return entry.value
+def _serve(request: Request, entry: MemoryEntry | None, origin: Origin | None) -> None:
+    assert entry is not None
+    request.entry, request.value, request.own = entry, entry.value, request.divergent(entry)
+    if request.own is None:
+        observers.served(request, origin)
+
+
+def _value(request: Request, context: Context) -> Any:
+    """After the last collective, so that a rank that fails alone leaves none waiting."""
+    return request.value if request.own is None else resolve(request.own, context.private.follow())

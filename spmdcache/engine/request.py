@@ -67,6 +67,11 @@ class Producer:
         self.options = options
         self.part = text_part(name)
         self.counts = Counts(name)
+        self.has_effects = False  # all ranks have had to run it, so it is not dealt
+        # Memory holds results here and refers to us weakly, so that they are freed with us.
+        self.token = weakref.ref(self)
+        self.tables: weakref.WeakKeyDictionary[Memory, dict[Any, MemoryEntry]]
+        self.tables = weakref.WeakKeyDictionary()
         self._policy: Policy | None = None
 
     def policy(self, settings: Settings) -> Policy:
@@ -82,28 +87,32 @@ class Request:
     producer: Producer
     comm: Any  # as the caller gave it, if the producer is a Python function
     error: BaseException | None = None  # why the call has no key, if it has none
-    slot: Any = None  # its key in the memory tier: the producer, a digest and a tuple
+    slot: Any = None  # its key in the memory tier: the producer's token, a digest and a tuple
     arguments = "..."
 
     # Where ranks may rightly need different results, as for kinds of CPU: this rank's kind.
     variant: Part | None = None
-    # Whether equal requests may be spelled differently on each rank. See `reconcile`.
-    has_spellings = False
+    # A letter for the steps that `reconcile` takes, if it may settle a difference in keys.
+    reconciles = b" "
 
     # What producing the result turned out to use. None: the key says it all.
     inputs: Inputs | None = None
     storable = True
+    unstored_because = ""  # if results like it never reach the disk, so that none can be warmed
     outdated: tuple[Bytes, ...] = ()  # stored pickles that some rank could not unpickle
     drawn: Mapping[tuple[str, str], int] = {}  # from hosts' counters, by producing on this rank
     produced: tuple[Any, ...] = ()  # the producer's own output, on the ranks that ran it
+    entry: MemoryEntry  # the shared result
     value: Any  # what the caller gets
+    own: Request | None  # see `divergent`
 
     def enter(self, context: Context) -> None:
         """Note where the call is served: on a communicator, or inside another's producer."""
         self.policy = self.producer.policy(context.settings)
         self.size, self.outer, self._ranks = context.ranks.size, context.outer, context.ranks
-        self.uses_disk = self.outer.disk if self.outer else context.ranks.rank == 0
-        self.verify: Strictness = not self.outer and self.policy.verify
+        self.uses_disk = context.uses_disk
+        self.verify: Strictness = context.is_shared and self.policy.verify
+        self.frozen = self.policy.frozen and bool(context.is_shared or self.outer)
 
     def scope(self, *, together: bool = False) -> Scope:
         """The scope to run the producer in."""
@@ -142,7 +151,7 @@ class Request:
         return self.parts
 
     def reconcile(self, ranks: Collectives) -> bool:
-        """Collective, when keys with spellings differ. Returns whether to compare keys again."""
+        """Collective, when keys differ. Returns whether to compare them again."""
         return False
 
     def for_variant(self, digest: str) -> Request:
@@ -152,14 +161,18 @@ class Request:
     # The memory tier.
 
     def find(self, memory: Memory) -> MemoryEntry | None:
-        return memory.table.get(self.slot)
+        return memory.get(self.slot)
 
     def is_current(self, entry: MemoryEntry) -> bool:
-        """Whether the inputs that an entry watches are as they were."""
+        """Whether the inputs of an entry are as they were, as far as this rank can tell."""
         return True
 
-    def remember(self, memory: Memory, size: int, verified: Strictness) -> None:
-        memory.put(self.slot, MemoryEntry(self.value, self.key, verified), size)
+    def divergent(self, entry: MemoryEntry) -> Request | None:
+        """The request that this rank must serve for itself, if the shared result is not its own."""
+        return None
+
+    def remember(self, memory: Memory, size: int, verified: Strictness) -> MemoryEntry:
+        raise NotImplementedError
 
     # The disk tier, on rank 0.
 
@@ -184,6 +197,9 @@ class Request:
         """The inputs that are no longer as recorded, with their states now."""
         present = self.present(recorded).items()
         return [(each, state) for each, state in present if recorded.get(each, "") != state]
+
+    def describe_input(self, used: Input) -> str:
+        return str(used)
 
     def preview(self, payload: Bytes) -> Any:
         """The value of a stored result before it is shared, or `GenerationError` if it has none.

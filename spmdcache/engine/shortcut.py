@@ -12,7 +12,7 @@ from typing import Any
 
 from spmdcache import settings
 from spmdcache.engine.function import PLAIN, CachedFunction
-from spmdcache.keys.captures import UNBOUND
+from spmdcache.keys.namespaces import UNBOUND
 from spmdcache.keys.values import ATOMS
 
 # Our names end in two underscores, to keep clear of the parameters'.
@@ -25,10 +25,11 @@ def front({parameters}):
             if namespace__.get(name__, unbound__) is not value__:
                 break
         else:
-            entry__ = table__.get((function__, code__.digest, ({tokens})))
-            if entry__ is not None and (allow__ is None or allow__(entry__)):
-                counts__.hits += 1
-                return entry__[0]
+            entry__ = table__.get((token__, code__.digest, ({tokens})))
+            if entry__ is not None and (entry__[5] is None or not entry__[5]()):
+                if allow__ is None or allow__(entry__):
+                    counts__.hits += 1
+                    return entry__[0]
     return general__({arguments})
 """
 _TOKEN = "{0} if type__({0}) in plain__ else atoms__.get(type__({0}), type__)({0}), "
@@ -58,6 +59,7 @@ def shortcut(function: CachedFunction, general: Callable[..., Any]) -> Callable[
         "identity__": function.identity,
         "plain__": PLAIN,
         "settings__": settings,
+        "token__": function.token,
         "type__": type,
         "unbound__": UNBOUND,
     }

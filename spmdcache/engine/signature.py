@@ -22,7 +22,7 @@ class Signature:
     """`bind` gives every parameter's value; `keyed` picks those that `names` lists."""
 
     def __init__(self, function: Callable[..., Any], name: str, options: Options) -> None:
-        self._name = name
+        self._name, self._ignore = name, options.ignore
         self.parameters = parameters = _parameters(function)
         # The interpreter binds 30 times as fast as `inspect`, and with its usual errors.
         values = "".join(f"{each.name}, " for each in parameters)
@@ -38,6 +38,13 @@ class Signature:
         if any(each.kind is each.VAR_KEYWORD for each in parameters):
             pick = self.keyed
             self.keyed = lambda values: pick((*values[:-1], _without(values[-1], left_out)))
+
+    def split(self, args: Values, kwargs: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
+        """A call's arguments by name, and apart from them those that are ignored."""
+        given = dict(
+            zip((p.name for p in self.parameters), self.bind(*args, **kwargs), strict=True)
+        )
+        return given, [given.pop(name) for name in self._ignore if name in given]
 
     def define(
         self, template: str, fields: dict[str, str], namespace: dict[str, Any]

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import collections
 import copyreg
-import functools
 import re
 import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from spmdcache.keys.collection import cache_by_class
 from spmdcache.keys.memos import codes, is_memo, uses
 from spmdcache.keys.origin import host_packages, is_installed, package_of
 
@@ -77,13 +77,13 @@ def is_library(cls: type) -> bool:
     return is_installed(package_of(cls.__module__))
 
 
-@functools.lru_cache(maxsize=4096)
+@cache_by_class
 def added_classes(cls: type) -> tuple[type, ...]:
     """The classes among the ancestors of `cls` whose attributes no rule knows."""
     return tuple(base for base in cls.__mro__ if not is_known(base))
 
 
-@functools.lru_cache(maxsize=4096)
+@cache_by_class
 def slots(cls: type) -> dict[str, Any]:
     return {
         name: member
@@ -116,7 +116,7 @@ def assign(target: object, values: dict[str, Any]) -> None:
             optional(target, "__dict__")[name] = value
 
 
-@functools.lru_cache(maxsize=4096)
+@cache_by_class
 def builtin_base(cls: type) -> type | None:
     return next((base for base in cls.__mro__ if base in _CONTENTS), None)
 
@@ -136,7 +136,7 @@ def content(value: object) -> Any:
     return base and _CONTENTS[base](value)
 
 
-@functools.lru_cache(maxsize=4096)
+@cache_by_class
 def _declared(cls: type) -> frozenset[str]:
     """The attributes that the body of `cls` names, without those of its bases."""
     names = (
@@ -151,7 +151,7 @@ def _declared(cls: type) -> frozenset[str]:
     return frozenset(names)
 
 
-@functools.lru_cache(maxsize=4096)
+@cache_by_class
 def declared(cls: type, *, known: bool) -> frozenset[str]:
     """The attributes that the known ancestors of `cls` declare, or that the others do."""
     bases = (base for base in cls.__mro__ if is_known(base) == known)
@@ -170,12 +170,12 @@ def added(value: object, among: dict[str, Any] | None = None) -> dict[str, Any]:
     }
 
 
-@functools.lru_cache(maxsize=4096)
+@cache_by_class
 def _can_hold_more(cls: type) -> bool:
     return bool(cls.__dictoffset__ or added_classes(cls))
 
 
-@functools.lru_cache(maxsize=16384)
+@cache_by_class
 def _is_added(cls: type, name: object) -> bool:
     if not isinstance(name, str) or (name.startswith("_") and name.endswith("_")):
         return False
@@ -186,7 +186,7 @@ def _is_added(cls: type, name: object) -> bool:
     return name in declared(cls, known=False) or name not in declared(cls, known=True)
 
 
-@functools.lru_cache(maxsize=4096)
+@cache_by_class
 def overrides(cls: type, names: tuple[str, ...]) -> bool:
     """Whether a class that no rule knows gives `cls` one of these methods."""
     return any(not vars(base).keys().isdisjoint(names) for base in added_classes(cls))
@@ -196,7 +196,7 @@ def pickles_its_own_way(cls: type) -> bool:
     return cls in copyreg.dispatch_table or _has_reducer(cls)
 
 
-@functools.lru_cache(maxsize=4096)
+@cache_by_class
 def _has_reducer(cls: type) -> bool:
     return any(getattr(cls, name) is not getattr(object, name) for name in REDUCERS[:3])
 

@@ -1,38 +1,40 @@
-"""The identity of a function or class: its code, its helpers' code, and what they capture."""
+"""The identity of a function or class: its code, its helpers' code, and what they capture.
+
+Ranks agree on it before anything runs, so it holds only what can be read off the code, and what
+no generation can change. An object that is used whole counts as it was when it was first met.
+The rest, and what becomes of such objects later, is in the record: see `record/`.
+"""
 
 from __future__ import annotations
 
 import collections
-import functools
+import os
+import re
 import sys
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from spmdcache.errors import UnkeyableError
-from spmdcache.keys.captures import UNBOUND, Binding, Capture, Usage, captures, imported_packages
+from spmdcache.keys.access import spell
+from spmdcache.keys.captures import Capture, Usage, captures, imported_packages
 from spmdcache.keys.definitions import (
     CodeEncoder,
     defaults,
     defining_package,
     is_cached_function,
+    is_dispatcher,
+    is_importable,
     label,
     members,
     name_of,
 )
+from spmdcache.keys.namespaces import UNBOUND, Attributes, Binding, holder_of, own_names
 from spmdcache.keys.origin import is_installed
-from spmdcache.keys.parts import Part, combine, hexdigest
+from spmdcache.keys.parts import Part, changed_parts, combine, hexdigest
 from spmdcache.keys.relations import Related
-from spmdcache.keys.tracking import CaptureEncoder, State, Tracked, index_among, track
+from spmdcache.keys.states import CaptureEncoder, State, index_among, is_settled
 from spmdcache.keys.values import is_ambient, is_definition
-
-
-class Snapshot(NamedTuple):
-    """A captured object, and its state when a function first read it."""
-
-    part: str
-    tracked: Tracked
-    state: State
 
 
 class CodeFingerprint(NamedTuple):
@@ -44,7 +46,8 @@ class CodeFingerprint(NamedTuple):
     files: tuple[str, ...]
     bindings: tuple[Binding, ...]
     related: list[Related]
-    changeable: list[Snapshot]
+    loose: Mapping[str, list[State]]  # the parts that the record follows, with their first states
+    covered: frozenset[object]  # the definitions and the bindings that the other parts stand for
 
 
 class Identity:
@@ -52,7 +55,8 @@ class Identity:
 
     With `opaque`, `extras` stand in for the subject's code. With `binds_defaults`, the caller
     keys the subject's default arguments itself. The code that gets an `argument` may inspect
-    it, so its docstring and annotations count.
+    it, so its docstring and annotations count. With `released`, the
+    fingerprint is that of entries that have no record.
     """
 
     def __init__(
@@ -65,6 +69,7 @@ class Identity:
         opaque: bool = False,
         binds_defaults: bool = False,
         argument: bool = False,
+        released: bool = False,
     ) -> None:
         self.subject = subject
         self.ignore = frozenset(ignore)
@@ -73,7 +78,9 @@ class Identity:
         self.opaque = opaque
         self.binds_defaults = binds_defaults
         self.argument = argument
-        self.snapshots: dict[tuple[str, str], Snapshot] = {}
+        self.released = released
+        self.first_states: dict[tuple[str, str], State] = {}
+        self.changes: list[str] = []  # how the latest fingerprint differs from the one before
         self.latest: CodeFingerprint | None = None
 
     def read(self) -> CodeFingerprint:
@@ -84,11 +91,12 @@ class Identity:
                     break
             else:
                 return fingerprint
-        self.latest = fingerprint = self._walk()
-        return fingerprint
+        self.latest = latest = self._walk()
+        self.changes = changed_parts(fingerprint.parts, latest.parts) if fingerprint else []
+        return latest
 
     def _walk(self) -> CodeFingerprint:
-        usage = Usage()
+        usage = Usage(released=self.released)
         while True:  # a helper found late may assign a name that was read early
             known = len(usage)
             walk = _Walk(self, usage)
@@ -99,29 +107,69 @@ class Identity:
 class KeyEncoder(CodeEncoder):
     """Digests arguments. A function among them is read afresh, like any other argument."""
 
-    __slots__ = ("_ignore", "readings")
+    __slots__ = ("_ignore", "readings", "roots")
 
     def __init__(self, ignore: frozenset[str] = frozenset()) -> None:
         super().__init__()
         self._ignore = ignore
         self.readings: tuple[CodeFingerprint, ...] = ()
+        self.roots: tuple[object, ...] = ()  # where the record starts, beside the function
+
+    def stands_for(self, value: object) -> None:
+        self.roots += (value,)
 
     def own_definition(self, value: Any) -> object:
-        reader = _class_identity if isinstance(value, type) else Identity
-        fingerprint = reader(value, ignore=self._ignore, argument=True).read()
+        if isinstance(value, type) and self.thorough:
+            fingerprint = _class_identity(value, self._ignore).read()
+        else:
+            released = not self.thorough
+            fingerprint = Identity(
+                value, ignore=self._ignore, argument=True, released=released
+            ).read()
+        self.roots += (value,)
         self.packages |= fingerprint.packages
         self.related += fingerprint.related
         self.readings += (fingerprint,)
         return (label(value), fingerprint.digest)
 
 
-# Never evicted: ranks would read a class again at different times.
-_class_identity = functools.cache(Identity)
+class _Identities(dict[frozenset[str], Identity]):
+    """Those of one class, by what they ignore. They do not travel with it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, ()
+
+
+_identities: dict[type, _Identities] = {}
+
+
+def is_argument_class(cls: type) -> bool:
+    """Whether instances of `cls` are keyed as arguments, or would be by a method of theirs."""
+    if cls in _identities or "__spmdcache__" in vars(cls):
+        return True
+    found = (
+        member for base in cls.__mro__ for member in vars(base).values() if is_definition(member)
+    )
+    return any(is_cached_function(each) and each._identity.binds_defaults for each in found)
+
+
+def _class_identity(cls: type, ignore: frozenset[str]) -> Identity:
+    """It lasts as long as the class does: ranks must not read a class again at different times."""
+    known = _identities.get(cls) or vars(cls).get("__spmdcache__")
+    if type(known) is not _Identities:
+        known = _Identities()
+        if is_importable(cls):
+            _identities[cls] = known
+        else:  # a table of ours would keep it alive
+            type.__setattr__(cls, "__spmdcache__", known)
+    if ignore not in known:
+        known[ignore] = Identity(cls, ignore=ignore, argument=True)
+    return known[ignore]
 
 
 class _Visit(NamedTuple):
     subject: Any
-    identity: Identity  # of the nearest cached function, whose `ignore` and snapshots apply
+    identity: Identity  # of the nearest cached function, whose `ignore` applies
     own: bool  # the generator itself, not a helper
 
 
@@ -132,8 +180,9 @@ class _Walk:
         self._root = root
         self._usage = usage
         self._entries: dict[str, list[tuple[str, str]]] = collections.defaultdict(list)
-        self._bindings: dict[tuple[int, str], Binding] = {}
-        self._changeable: list[Snapshot] = []
+        self._bindings: dict[tuple[int, object], Binding] = {}
+        self._loose: dict[str, list[State]] = collections.defaultdict(list)
+        self._places: list[tuple[str, object]] = []  # by part
         self._found = CaptureEncoder()
         self._files: list[str] = []
         self._problems: list[str] = []
@@ -159,7 +208,8 @@ class _Walk:
             tuple(dict.fromkeys(self._files)),
             tuple(self._bindings.values()),
             self._found.related,
-            self._changeable,
+            dict(self._loose),
+            frozenset(place for part, place in self._places if part not in self._loose),
         )
 
     def _cached_function(self, identity: Identity, owner: str, *, own: bool) -> None:
@@ -188,6 +238,7 @@ class _Walk:
     def _visit(self, visit: _Visit) -> None:
         subject = visit.subject
         owner = self._enqueue(visit)
+        self._places.append(("", id(subject)))
         self._found.packages.add(defining_package(subject))
         if is_cached_function(subject):
             if subject._identity is not self._root:
@@ -209,6 +260,10 @@ class _Walk:
         if not visit.own:
             self._entries[f"helper {name_of(function)}"].append((owner, ""))
         is_library = not visit.own and is_installed(defining_package(function))
+        if is_dispatcher(function) and not self._usage.released:  # its closure holds a cache
+            self._capture(Capture(("registry",), function.registry, ()), owner, visit)
+            return
+        self._usage.note_changes(function)
         if not is_library:
             self._usage.note(function)
             self._found.packages |= imported_packages(function)
@@ -217,46 +272,60 @@ class _Walk:
             self._capture(capture, owner, visit)
         if function is not self._root.subject or not self._root.binds_defaults:
             for name, value in defaults(function):
-                self._capture(Capture((name,), value, ()), owner, visit._replace(own=False))
+                bindings = tuple(_default_bindings(function, name))
+                self._capture(Capture((name,), value, bindings), owner, visit._replace(own=False))
         if hasattr(function, "__wrapped__"):
             self._capture(Capture(("__wrapped__",), function.__wrapped__, ()), owner, visit)
 
     def _members(self, owner: str, visit: _Visit) -> None:
         subject = visit.subject
-        title, namespace = subject.__name__, vars(subject)
+        title, namespace = subject.__name__, own_names(subject)
         if isinstance(subject, type):
             self._value(f"helper {title}", owner, (type(subject), subject.__bases__), visit)
+            self._bind(_inherited(subject, self._usage))
         for name, value in members(subject):
             if self._usage.assigns(subject, name):
                 continue
-            capture = Capture((title, name), value, ((namespace, name, value),))
-            if self._usage.may_assign(subject, name):  # perhaps a counter: keep its first value
-                first = visit.identity.snapshots.get((f"captured {title}.{name}", owner))
-                capture = Capture((title, name), first.tracked.value if first else value, ())
-            self._capture(capture, owner, visit)
+            if self._usage.released or not self._usage.may_assign(subject, name):
+                capture = Capture((title, name), value, ((namespace, name, value),))
+                self._capture(capture, owner, visit)
+
+    def _bind(self, bindings: Iterable[Binding]) -> None:
+        for namespace, name, value in bindings:
+            self._bindings[id(holder_of(namespace)), name] = (namespace, name, value)
 
     def _capture(self, capture: Capture, owner: str, visit: _Visit) -> None:
-        dotted = ".".join(capture.names)
-        for ignore in (visit.identity.ignore, self._root.ignore):
-            if dotted in ignore or not ignore.isdisjoint(capture.names):
-                return
-        for namespace, name, value in capture.bindings:
-            self._bindings[id(namespace), name] = (namespace, name, value)
+        dotted = spell(str(capture.names[0]), capture.names[1:])
+        if is_ignored(dotted, visit.identity.ignore) or is_ignored(dotted, self._root.ignore):
+            return
+        part, value = f"captured {dotted}", capture.value
+        self._bind(capture.bindings)
+        self._places += [
+            (part, (id(holder_of(each[0])), each[1])) for each in capture.bindings[-1:]
+        ]
         left_out = (UNBOUND, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
-        if not any(capture.value is each for each in left_out) and not is_ambient(capture.value):
-            self._value(f"captured {dotted}", owner, capture.value, visit)
+        if any(value is each for each in left_out) or is_ambient(value):
+            return
+        if self._usage.may_change(capture.names, value) or (
+            value is os.environ and not self._usage.released
+        ):
+            self._loose.setdefault(part, [])
+        else:
+            self._value(part, owner, value, visit)
 
     def _value(self, part: str, owner: str, value: object, visit: _Visit) -> None:
-        snapshot = visit.identity.snapshots.get((part, owner))
-        if snapshot is None or snapshot.tracked.value is not value:
-            snapshot = visit.identity.snapshots[part, owner] = Snapshot(part, *track(value))
-        digest, shown, found = snapshot.state
+        # A released key is only ever worked out, so it must leave the others' states alone.
+        states = (self._root if self._usage.released else visit.identity).first_states
+        state = states.get((part, owner))
+        if state is None or state.value is not value:
+            state = states[part, owner] = State.of(value, released=self._usage.released)
+        _, digest, shown, found = state
+        if part.startswith("captured") and not is_settled(value):
+            self._loose[part].append(state)
         if digest is None:
-            if visit.own:
+            if visit.own and not part.startswith("captured"):
                 self._problems.append(f"{part} cannot be keyed: {shown}")
             return
-        if snapshot.tracked.can_change and part.startswith("captured"):
-            self._changeable.append(snapshot)
         self._found.packages |= found.packages
         self._found.related += found.related
         wrapped = getattr(visit.subject, "__wrapped__", None)
@@ -266,3 +335,29 @@ class _Walk:
             for definition in found.definitions[name]
         ]
         self._entries[part].append((f"{owner} {digest.hex()} {reached}", shown))
+
+
+def is_ignored(path: str, ignore: frozenset[str]) -> bool:
+    """Whether `ignore` names a path such as `args.mesh['n']`, its end, or any name on it."""
+    if not ignore:
+        return False
+    names = re.findall(r"(?<=\[')[^']*(?='\])|\w+", path)
+    spelled = (each.replace('"', "'") for each in ignore)
+    return not ignore.isdisjoint(names) or any(f".{path}".endswith(f".{each}") for each in spelled)
+
+
+def _default_bindings(function: types.FunctionType, name: str) -> Iterator[Binding]:
+    if name in (keywords := function.__kwdefaults__ or {}):
+        yield Attributes(function), "__kwdefaults__", keywords
+        yield keywords, name, keywords[name]
+    else:
+        yield Attributes(function), "__defaults__", function.__defaults__
+
+
+def _inherited(cls: type, usage: Usage) -> Iterator[Binding]:
+    """Where the program could come to override what `cls` inherits from the user's classes."""
+    namespace = own_names(cls) or {}
+    for base in cls.__mro__[1:]:
+        for name, _ in () if is_installed(defining_package(base)) else members(base):
+            if name not in namespace and not usage.may_assign(cls, name):
+                yield namespace, name, UNBOUND

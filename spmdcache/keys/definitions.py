@@ -11,6 +11,7 @@ from typing import Any
 
 from spmdcache import formats
 from spmdcache.keys.bytecode import scan
+from spmdcache.keys.collection import cache_by_class
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.values import Encoder
 
@@ -42,7 +43,7 @@ class CodeEncoder(Encoder):
         if isinstance(value, types.CodeType):
             return scan(value).digest
         self.packages.add(defining_package(value))
-        return self.own_definition(value) if _is_keyed_by_code(value) else label(value)
+        return self.own_definition(value) if is_keyed_by_code(value) else label(value)
 
     def own_definition(self, value: Any) -> object:
         raise NotImplementedError
@@ -51,6 +52,11 @@ class CodeEncoder(Encoder):
 def is_cached_function(value: object) -> bool:
     """Whether a value for which `is_definition` holds is a cached function."""
     return not isinstance(value, (types.FunctionType, type, types.ModuleType))
+
+
+def is_dispatcher(function: types.FunctionType) -> bool:
+    """Whether it was made by `functools.singledispatch`."""
+    return function.__code__.co_qualname == "singledispatch.<locals>.wrapper"
 
 
 def defining_package(value: Any) -> str:
@@ -98,7 +104,7 @@ def members(owner: type | types.ModuleType) -> Iterator[tuple[str, object]]:
     for name, value in sorted(vars(owner).items(), key=lambda member: member[0]):
         if isinstance(value, types.ModuleType) and value.__name__.startswith(f"{owner.__name__}."):
             continue  # a submodule, which some ranks may not have imported
-        if (name in _MEANINGFUL and value) or not _is_bookkeeping(owner, name, value):
+        if not is_bookkeeping(owner, name, value):
             yield name, value
 
 
@@ -108,7 +114,9 @@ def source_folders(module: types.ModuleType) -> list[str]:
     return [os.fspath(folder) for folder in vars(module).get("__path__", ())] if own else []
 
 
-def _is_bookkeeping(owner: object, name: str, value: object) -> bool:
+def is_bookkeeping(owner: object, name: str, value: object) -> bool:
+    if name in _MEANINGFUL and value:
+        return False
     if isinstance(value, (types.GetSetDescriptorType, types.MemberDescriptorType)):
         return True
     if callable(value) or hasattr(type(value), "__get__"):
@@ -117,7 +125,7 @@ def _is_bookkeeping(owner: object, name: str, value: object) -> bool:
     return name in _DERIVED or (name.startswith(mark) and name.endswith(mark))
 
 
-def _is_keyed_by_code(value: Any) -> bool:
+def is_keyed_by_code(value: Any) -> bool:
     """True for the user's code, and for installed code from a factory, whose name says little."""
     if is_cached_function(value) or not is_installed(defining_package(value)):
         return True
@@ -125,7 +133,17 @@ def _is_keyed_by_code(value: Any) -> bool:
         return "<" in name_of(value)
     if not isinstance(value, type) or not value.__flags__ & _HEAP_TYPE:
         return False
-    found: object = sys.modules.get(value.__module__)
-    for name in value.__qualname__.split("."):
+    return not is_importable(value)
+
+
+@cache_by_class
+def is_own_class(cls: type) -> bool:
+    return not is_installed(defining_package(cls))
+
+
+def is_importable(cls: type) -> bool:
+    """Whether a class is found under its name, and so lives as long as its module."""
+    found: object = sys.modules.get(cls.__module__)
+    for name in cls.__qualname__.split("."):
         found = getattr(found, name, None)
-    return found is not value
+    return found is cls

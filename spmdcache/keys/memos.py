@@ -15,6 +15,8 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from spmdcache.keys.collection import cache_by_class
+
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 _MEMO_NAME = re.compile(r"^__|^_*(cached|memoize|memoized)_|(^|_)(m?hash|hash_value)$")
 _TABLE_NAME = re.compile(r"(^|_)(cache|memo)s?(_|$)")
@@ -40,7 +42,7 @@ def is_memo(cls: type, name: str, value: object) -> bool:
     return bool(_TABLE_NAME.search(name)) and not isinstance(value, (int, float, str))
 
 
-@functools.lru_cache(maxsize=1024)
+@cache_by_class
 def _of_class(cls: type) -> tuple[set[str], set[str]]:
     """The attributes that are filled on demand, and those that arguments are copied to."""
     filled, computed, given, copied = set[str](), set[str](), set[str](), set[str]()

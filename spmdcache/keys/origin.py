@@ -56,14 +56,14 @@ def is_installed(package: str) -> bool:
     path = location(package)
     if path is None:
         return package in sys.stdlib_module_names
-    return _is_installers(path)
+    return is_installers(path)
 
 
 def checkouts(*packages: str) -> tuple[ModuleType, ...]:
     """Those of `packages` that are being worked on. In a key, each stands for its source."""
-    edited = (name for name in packages if (path := location(name)) and not _is_installers(path))
+    edited = (name for name in packages if (path := location(name)) and not is_installers(path))
     return tuple(map(importlib.import_module, edited))
 
 
-def _is_installers(path: str) -> bool:
+def is_installers(path: str) -> bool:
     return path.startswith(_STANDARD_LIBRARY) or not _SITE_FOLDERS.isdisjoint(path.split(os.sep))

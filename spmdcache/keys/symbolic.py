@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spmdcache.keys.attributes import attributes, declared, is_known, optional, slots
+from spmdcache.keys.collection import cache_by_class
 from spmdcache.keys.memos import is_memo
 
 CACHES = ("_mhash", "_assumptions")  # the second also holds the facts that were deduced so far
@@ -20,7 +21,7 @@ def is_expression(cls: type) -> bool:
     return basic is not None and issubclass(cls, basic.Basic)
 
 
-@functools.lru_cache(maxsize=4096)
+@cache_by_class
 def pickles_exactly(cls: type) -> bool:
     """Whether an expression of this class is a singleton, or is given by its arguments."""
     sympy = sys.modules["sympy"]
@@ -51,7 +52,7 @@ def beyond_args(value: Any, same: Callable[[object, object], bool]) -> dict[str,
     return found | {name: kept[name] for name in lost if same(plain[name], again.get(name))}
 
 
-@functools.lru_cache(maxsize=4096)
+@cache_by_class
 def _own_base(cls: type) -> type:
     return next(base for base in cls.__mro__ if is_known(base) and is_expression(base))
 

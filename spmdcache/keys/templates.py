@@ -1,4 +1,4 @@
-"""Mako templates, whose state holds their own address, by what they render with."""
+"""Jinja and Mako objects, by what they render with and not by what they have loaded so far."""
 
 from __future__ import annotations
 
@@ -21,6 +21,35 @@ _DEFAULTS = {
     "preprocessor": None,
 }
 _REACHES_OTHERS = re.compile(r"<%\s*(include|inherit|namespace)\b|get_(template|namespace)")
+
+
+# For each class, the attributes that follow from using it.
+ENGINES = {
+    ("jinja2.environment", "Environment"): {"cache", "bytecode_cache"},
+    ("jinja2.environment", "Template"): {"_module", "_debug_info", "_uptodate", "filename"},
+    ("mako.lookup", "TemplateLookup"): {"_collection", "_mutex", "_uri_cache", "module_directory"},
+}
+
+
+def settings(value: Any) -> dict[str, Any]:
+    """The attributes of one of the `ENGINES` that shape what it renders."""
+    bases = ((base.__module__, base.__name__) for base in type(value).__mro__)
+    left_out = next(ENGINES[base] for base in bases if base in ENGINES)
+    found = {name: item for name, item in vars(value).items() if name not in left_out}
+    if "root_render_func" in found:  # compiled from the text, whose globals hold nothing more
+        found["root_render_func"] = value.root_render_func.__code__
+        found["blocks"] = {name: block.__code__ for name, block in value.blocks.items()}
+    if "_collection" in left_out:
+        given = {uri: each for uri, each in loaded(value).items() if each.filename is None}
+        found["given"] = {uri: each.source for uri, each in sorted(given.items())}
+    return found
+
+
+def loaded(engine: Any) -> dict[Any, Any]:
+    """The live table of the templates that an environment or a lookup has loaded."""
+    cache = vars(engine).get("cache", vars(engine).get("_collection"))
+    table = optional(cache, "_mapping") if not isinstance(cache, dict) else cache
+    return {} if table is None else table
 
 
 def options(template: Any) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 from spmdcache.errors import UnkeyableError
 from spmdcache.keys import attributes, symbolic, templates
 from spmdcache.keys.attributes import Recipe, added, added_classes, content, is_library, optional
+from spmdcache.keys.collection import cache_by_class
 from spmdcache.keys.extensions import Extension, WithSubclasses, extensions_for
 from spmdcache.keys.memos import codes, uses
 from spmdcache.keys.relations import Related, Unordered, relations
@@ -102,6 +103,18 @@ def is_ambient(value: object) -> bool:
     return _rule_for(type(value)) is _ambient and not _carried(value)  # type: ignore[arg-type]
 
 
+def is_registered(value: object) -> bool:
+    return not _registered.keys().isdisjoint(type(value).__mro__)
+
+
+def has_own_rule(value: object) -> bool:
+    """Whether `value` is keyed by something other than its class, attributes and items."""
+    cls: type = type(value)
+    if extensions := [each.key for each in extensions_for(cls) if each.key]:
+        return is_registered(value) or any(key(value) is not NotImplemented for key in extensions)
+    return _rule_for(cls) not in (_instance, _set_subclass) and cls not in _CONTAINERS
+
+
 def is_definition(value: object) -> bool:
     """Whether `value` is a function, cached or not, a class or a module."""
     return _rule_for(type(value)) is _definition  # type: ignore[arg-type]
@@ -130,6 +143,9 @@ class Encoder:
 
     def mapping(self, value: Any) -> Node:
         return Node(b"d", itertools.chain.from_iterable(value.items()))
+
+    def stands_for(self, value: object) -> None:
+        """Hear of a class or an object whose digest leaves out some of its code or state."""
 
     def digest(self, value: object) -> bytes:
         if atom := ATOMS.get(type(value)):
@@ -277,7 +293,7 @@ def _carried(value: object) -> dict[str, Any]:
     }
 
 
-@functools.lru_cache(maxsize=256)
+@cache_by_class
 def _in_service(cls: type) -> frozenset[str]:
     """The attributes that overriding methods use, such as a prefix, which may differ by rank."""
     known = [base for base in cls.__mro__ if base not in added_classes(cls)]
@@ -300,7 +316,20 @@ def _attributes(*names: str) -> Callable[[Encoder, Any], Node]:
     )
 
 
+def _registered_key(fn: Callable[[Any], object], encoder: Encoder, value: object) -> Node:
+    encoder.stands_for(type(value))
+    return Node(b"registered", [type(value).__qualname__, fn(value)])
+
+
+def _template_engine(encoder: Encoder, value: object) -> Node:
+    if not encoder.thorough:
+        return _instance(encoder, value)
+    encoder.stands_for(value)
+    return Node(b"templates", [type(value), templates.settings(value)])
+
+
 def _template(encoder: Encoder, value: Any) -> Node:
+    encoder.stands_for(value)
     more = templates.options(value) | _subclass_state(value) if encoder.thorough else {}
     more.pop("_mmarker", None)  # Mako's own note of the module, which is named by its address
     return _plus(_attributes(*templates.ALWAYS)(encoder, value), more)
@@ -470,13 +499,13 @@ _BY_BASE: tuple[tuple[Any, Rule], ...] = (
 )
 
 
-@functools.lru_cache(maxsize=4096)
+@cache_by_class
 def _rule_for(cls: type) -> Rule:
     if cls in _CONTAINERS:
         return _CONTAINERS[cls]
     for base in cls.__mro__:
         if fn := _registered.get(base):
-            return lambda encoder, value: Node(b"registered", [cls.__qualname__, fn(value)])
+            return functools.partial(_registered_key, fn)
     bases = {(base.__module__, base.__name__) for base in cls.__mro__}
     if ("mpi4py.MPI", "Comm") in bases or _wraps_communicator(cls):
         return _ambient
@@ -488,6 +517,8 @@ def _rule_for(cls: type) -> Rule:
         return _definition
     if ("mako.template", "Template") in bases:  # its state holds its own address
         return _template
+    if bases & templates.ENGINES.keys():
+        return _template_engine
     if bases & {("numpy", "ndarray"), ("numpy", "generic")}:
         return _array
     rule = next((rule for base, rule in _BY_BASE if issubclass(cls, base)), _instance)

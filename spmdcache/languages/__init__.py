@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from spmdcache.keys import extensions
+from spmdcache.keys.collection import cache_by_class
 from spmdcache.keys.values import forget_rules
 
 __all__ = ["Language", "register_language"]
@@ -88,7 +89,7 @@ def register_language(language: Language) -> None:
     forget_rules()
 
 
-@functools.lru_cache(maxsize=4096)
+@cache_by_class
 def _claims(cls: type) -> dict[str, str]:
     """The names of the languages that claim `cls`, most specific first, each with its package."""
     found: dict[str, str] = {}

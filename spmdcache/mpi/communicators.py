@@ -5,7 +5,6 @@ Communicators do not hash and their handles are reused, so state lives in an MPI
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
@@ -13,6 +12,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from spmdcache import locks
 from spmdcache.errors import SPMDError
 from spmdcache.keys.attributes import optional
+from spmdcache.keys.collection import cache_by_class
 from spmdcache.mpi import runtime
 
 _MOST_HOPS = 8
@@ -35,7 +35,7 @@ def attribute_of(source: Any, default: object = None) -> Any:
     return getattr(source, "comm", default)
 
 
-@functools.lru_cache(maxsize=1024)
+@cache_by_class
 def _invents(cls: type) -> bool:
     return hasattr(cls, "__getattr__") or inspect.isfunction(cls.__getattribute__)
 

@@ -86,7 +86,7 @@ class _Loaded(NamedTuple):
 
 
 class Build(Request):
-    has_spellings = True
+    reconciles = b"b"
 
     def __init__(self, name: str, source: Source, watch: bool) -> None:
         self.producer = _compiler(name)
@@ -95,7 +95,7 @@ class Build(Request):
         self._watch = watch
         self._watched: dict[Input, str] = {}  # shared with this request's variants
         self._options = (source.command, os.environ.get("CC"), source.canonical, watch)
-        self.slot = (self.producer, self._options, (source.text_digest,))  # until it is parsed
+        self.slot = (self.producer.token, self._options, (source.text_digest,))  # until parsed
         self._variables = variables.snapshot()
         self.variant = self._cpu = _cpu_part(source.command, self._variables)
         self._command: CompileCommand | None = None  # with rank 0's choice of compiler
@@ -173,7 +173,7 @@ class Build(Request):
         source = self._source
         if not (source.is_parsed or source.sketch in _sketches):
             return None
-        entry = memory.table.get((self.producer, self._options, (source.canonical_digest,)))
+        entry = memory.get((self.producer.token, self._options, (source.canonical_digest,)))
         if entry and self.size == 1 and self._variables_changed(entry.value):
             entry = None
         self._watched = dict(entry.watched or {}) if entry else {}
@@ -193,12 +193,13 @@ class Build(Request):
         old, new = loaded.variables, self._variables
         return old != new and variables.differ(self.command, old, new)
 
-    def remember(self, memory: Memory, size: int, verified: Strictness) -> None:
+    def remember(self, memory: Memory, size: int, verified: Strictness) -> MemoryEntry:
         digest = self._source.canonical_digest
         if not self._source.is_literal:
             _sketches.add(self._source.sketch)
         entry = MemoryEntry(self.value, combine(self._parts_with(digest)), verified, self._watched)
-        memory.put((self.producer, self._options, (digest,)), entry, size)
+        memory.put((self.producer.token, self._options, (digest,)), entry, size)
+        return entry
 
     @property
     def command(self) -> CompileCommand:

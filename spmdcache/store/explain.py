@@ -34,7 +34,16 @@ def explain(
     if not candidates:
         return f"nothing is stored for {function}"
     nearest = min(candidates, key=lambda entry: _distance(entry.parts, parts))
-    if changes := changed_parts(nearest.parts, parts):
+    old, new = (
+        {n: part for n, part in each.items() if n != "inputs"} for each in (nearest.parts, parts)
+    )
+    if (
+        "inputs" in parts
+        and "inputs" not in nearest.parts
+        and not changed_parts({n: old[n] for n in old.keys() & new.keys()}, new)
+    ):
+        return "its stored entry is of an earlier release, and has no record of its inputs"
+    if changes := changed_parts(old, new):
         phrases = (change.removesuffix(": changed") for change in changes)
         return "the nearest stored entry differs in " + "; ".join(phrases)
     return "its stored entry could not be used"
@@ -42,6 +51,6 @@ def explain(
 
 def _distance(old: Mapping[str, Part], new: Mapping[str, Part]) -> tuple[bool, int]:
     before, after = ({(name, part.digest) for name, part in each.items()} for each in (old, new))
-    changed = {name for name, _ in before ^ after}
+    changed = {name for name, _ in before ^ after} - {"inputs"}
     # An entry for these very arguments is the one that the user expected to hit.
     return any(map(index.is_argument, changed)), len(changed)

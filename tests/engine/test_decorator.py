@@ -179,19 +179,6 @@ def test_a_memo_a_log_or_a_counter_does_not_make_calls_miss():
     assert (log, count, tally.calls) == ([2, 3], 2, 2)
 
 
-def test_an_unkeyable_capture_is_an_error_in_the_generator_alone():
-    lock = threading.Lock()
-
-    def locked():
-        with lock:
-            return 1
-
-    with pytest.raises(UnkeyableError, match=r"(?s)captured lock.*ignore="):
-        cached(locked)()
-    assert cached(locked, ignore=["lock"])() == 1
-    assert cached(lambda: locked())() == 1
-
-
 def test_an_unkeyable_argument_is_named_with_the_ways_out():
     with pytest.raises(UnkeyableError, match=r"(?s)argument b.*ignore=.*key=.*register_key"):
         add(1, threading.Lock())

@@ -182,11 +182,6 @@ def test_a_key_that_fails_on_one_rank_fails_on_all(comm):
     assert square(2, comm) == 4
 
 
-def test_a_generator_that_changes_its_argument_is_pointed_out(comm, caplog):
-    cached(lambda names: names.pop(), comm=comm)(["a"])
-    assert ("changed its argument names" in caplog.text) == (comm.rank == 0)
-
-
 @both_modes
 def test_an_ensemble_has_no_cross_talk(comm, strict):
     colour = comm.rank % 2

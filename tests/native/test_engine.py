@@ -66,5 +66,5 @@ def test_libraries_count_towards_the_memory_tiers_cap(new_job, cc, monkeypatch):
     monkeypatch.setattr(memory, "CAPACITY", 250_000)
     comm, source = new_job(), "const char table[100000] = {%d}; int f(void) { return *table; }"
     assert [compile_c(source % n, comm=comm).f() for n in (1, 2, 3, 1)] == [1, 2, 3, 1]
-    assert len(context_of(comm, "").memory.table) == 2
+    assert len(context_of(comm, "").memory._sizes) == 2
     assert cc.builds == 3

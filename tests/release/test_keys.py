@@ -43,6 +43,9 @@ def test_every_kind_of_key_is_as_released(launch):
     old, new = digests(release, release.old, "old"), digests(release, release.new, "new")
     # The key of the library itself holds this machine's compiler, so only the release knows it.
     assert "entry compile_c" in old
+    # A generator's entry now has a record. `test_stored.py` shows that the old one is still found.
+    assert new.pop("entry generator") != old["entry generator"]
+    new["entry generator"] = old["entry generator"]
     assert new == old
     here = (sys.implementation.name, sys.version_info[:2], sys.platform, platform.machine())
     golden = EVERYWHERE | (ON_REFERENCE if here == REFERENCE else {})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import functools
 import itertools
 import re
 import types
@@ -12,6 +11,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
+from spmdcache.keys.collection import cache_by_class
 from spmdcache.tools.trials.identity import age
 
 _BUDGET = 120  # of parts looked at in one element
@@ -81,7 +81,7 @@ def _state(obj: object, cls: type) -> list[object]:
     return [each for each in values if type(each) is not int or abs(each) < _MACHINE_WORD]
 
 
-@functools.cache
+@cache_by_class
 def _slots(cls: type) -> list[types.MemberDescriptorType]:
     declaring = (base for base in reversed(cls.__mro__) if "__slots__" in vars(base))
     slots = (slot for base in declaring for slot in vars(base).values())

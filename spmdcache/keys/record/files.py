@@ -1,0 +1,137 @@
+"""The states of inputs outside the process: files, folders, source text and variables."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import os
+import pkgutil
+import stat
+import sys
+import time
+import types
+from collections.abc import Iterable, Iterator
+
+from spmdcache.keys.access import nested
+from spmdcache.keys.bytecode import scan
+from spmdcache.keys.memos import codes
+from spmdcache.keys.namespaces import own_names
+from spmdcache.keys.parts import hexdigest, text_part
+
+_CLOCK_TICK_NS = 2_000_000_000  # the coarsest that file systems stamp files with
+
+# By path: the file's stamp, and what was worked out from it.
+_digests: dict[str, tuple[tuple[int, ...], str]] = {}
+
+
+def file_digest(path: str) -> str:
+    """The digest of a regular file's content, or nothing. It is read again only if it changed."""
+    with contextlib.suppress(OSError, ValueError):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode):
+            stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            known, digest = _digests.get(path, ((), ""))
+            if known != stamp:
+                # A file this young can be written again without its stamp changing.
+                settled = time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS
+                with open(path, "rb") as file:
+                    digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+                _digests[path] = (stamp if settled else (), digest)
+            return digest
+    return ""
+
+
+def _listing(path: str) -> str:
+    try:
+        return text_part("/".join(sorted(set(os.listdir(path)) - {"__pycache__"}))).digest
+    except (OSError, ValueError):
+        return ""
+
+
+def _kind(path: str) -> str:
+    return "a folder" if os.path.isdir(path) else "a file" if os.path.exists(path) else ""
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(path: str, digest: str) -> list[types.CodeType]:
+    try:
+        with open(path, "rb") as file:
+            return [*nested(compile(file.read(), path, "exec", dont_inherit=True))]
+    except (OSError, SyntaxError, ValueError):
+        return []
+
+
+def code_in_file(path: str, qualname: str) -> list[str]:
+    """The digests of the code of that name in a source file, free of lines and comments."""
+    found = _compiled(path, file_digest(path))
+    return [scan(code).digest for code in found if code.co_qualname == qualname]
+
+
+def _code(name: str) -> str:
+    path, _, qualname = name.rpartition(":")
+    return " ".join(code_in_file(path, qualname))
+
+
+ON_PATHS = {"file": file_digest, "folder": _listing, "path": _kind, "code in": _code}
+
+
+def relocated(kind: str, name: str, moves: Iterable[tuple[str, str]]) -> str:
+    """The state of a path, if the project or the working folder has moved since it was recorded.
+
+    An absolute path may have been worked out from either, or be written in the code. So all the
+    files that it could mean now must agree, or the state is one that no record has.
+    """
+    read = ON_PATHS[kind]
+    required, possible = set(), {read(name)}
+    for old, new in moves if os.path.isabs(name) else ():
+        moved = os.path.normpath(os.path.join(new, os.path.relpath(name, old)))
+        if f"{name}{os.sep}".startswith(old + os.sep):
+            required.add(read(moved))
+        elif old != new and os.path.commonpath([old, name]) != os.sep:
+            possible.add(read(moved))
+    return " or ".join(sorted(required | (possible - {""})))
+
+
+def source_text(name: str) -> str:
+    """The digest of what `inspect.getsource` gives for `module:qualname`."""
+    try:
+        return text_part(inspect.getsource(pkgutil.resolve_name(name))).digest
+    except Exception:
+        return ""
+
+
+def variable(name: str) -> str:
+    """A digest of an environment variable, or for `PREFIX*` of several. Values are not stored."""
+    if name.endswith("*"):
+        found = sorted(item for item in os.environ.items() if item[0].startswith(name[:-1]))
+        return text_part(ascii(found)).digest
+    return text_part(f"{name}={os.environ[name]}").digest if name in os.environ else ""
+
+
+def module_code(name: str) -> str:
+    """A quick digest of the functions and methods in a loaded module, or nothing."""
+    module = sys.modules.get(name)
+    return "" if module is None else _module_code(tuple(_codes_in(vars(module), name, 0)))
+
+
+def _codes_in(namespace: dict[str, object], module: str, depth: int) -> Iterator[types.CodeType]:
+    for value in list(namespace.values()):
+        if not issubclass(type(value), type):
+            yield from codes(value)
+        elif value.__module__ == module and depth < 2:
+            yield from _codes_in(own_names(value) or {}, module, depth + 1)
+
+
+@functools.lru_cache(maxsize=4096)
+def _module_code(found: tuple[types.CodeType, ...]) -> str:
+    def facts(code: types.CodeType) -> object:
+        constants = [
+            sorted(map(repr, each)) if type(each) is frozenset else each
+            for each in code.co_consts
+            if type(each) is not types.CodeType
+        ]
+        return code.co_qualname, code.co_code, code.co_names, code.co_varnames, constants
+
+    return hexdigest(ascii([facts(inner) for code in found for inner in nested(code)]).encode())

@@ -1,0 +1,218 @@
+"""One run of a generator, and the record that it leaves."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import re
+import sys
+import types
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from spmdcache.keys.access import nested
+from spmdcache.keys.attributes import attributes
+from spmdcache.keys.code import Identity, KeyEncoder
+from spmdcache.keys.namespaces import UNBOUND, holder_of, is_library_code, is_own_module
+from spmdcache.keys.origin import is_installed, package_of
+from spmdcache.keys.parts import Input
+from spmdcache.keys.record import files, history
+from spmdcache.keys.record.recorder import Recorder
+from spmdcache.keys.record.snapshot import THOROUGH, Probe, Snapshot
+from spmdcache.keys.record.subject import OUTSIDE, Subject, inputs_of
+
+_LIKE_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]{2,}")
+
+# What was read while an argument changed, as one does that loads a template at first use.
+_behind_arguments: dict[int, dict[Input, str]] = {}
+
+
+class Change(NamedTuple):
+    """Something captured that a generation changed."""
+
+    holder: Any
+    key: Hashable
+    name: str
+    owners: tuple[type, ...]  # the classes whose instances now have another key
+
+
+class Generation:
+    """`inputs` is the record. With `problems`, that is not all that the result rests on."""
+
+    def __init__(
+        self, subject: Subject, found: KeyEncoder, arguments: dict[str, Any], ignored: list[Any]
+    ) -> None:
+        self.inputs: dict[Input, str] = {}
+        self.problems: dict[str, str] = {}
+        self.changes: list[Change] = []
+        self._subject, self._found = subject, found
+        self._named, self._arguments, self._ignored = arguments, [*arguments.values()], ignored
+        self.changed_attributes: dict[str, list[str]] = {}  # by argument
+        self._roots: set[Input] = set()
+        self._modules: dict[Input, str] = {}
+        self._before = [subject.snapshot(found, frozenset())]
+        self._recorder = Recorder(self)
+
+    def run(self, work: Callable[[], Any]) -> Any:
+        objects = {n: each for n, each in self._named.items() if type(each).__weakrefoffset__}
+        layouts = {name: _layout(each) for name, each in objects.items()}
+        try:
+            return self._recorder.run(work)
+        finally:  # also what a failed generation leaves behind is not the program's doing
+            for name, old in layouts.items():
+                if (new := _layout(objects[name])) != old:
+                    self.changed_attributes[name] = [a for a in new if new[a] != old.get(a)]
+            self._conclude([*objects.values()], [objects[name] for name in self.changed_attributes])
+
+    # What the recorder asks.
+
+    def covers(self, code: types.CodeType) -> bool:
+        return any(id(code) in each.codes for each in self._before)
+
+    def ignores(self, code: types.CodeType) -> bool:
+        return id(code) in self._ignored_code and not self.covers(code)
+
+    @functools.cached_property
+    def _ignored_code(self) -> dict[int, types.CodeType]:
+        ignored = (*self._ignored, *self._before[0].ignored.values())
+        return Snapshot(Identity(None), ignored, frozenset([THOROUGH])).codes if ignored else {}
+
+    def extend(self, module: str, path: str) -> None:
+        if (root := Input("root", f"{module}:{path}")) not in self._roots:
+            self._roots.add(root)
+            self._before.append(self._subject.snapshot(self._found, frozenset([root])))
+
+    def extend_to_everything(self) -> None:
+        """It is not known what runs, so take the code of all that could."""
+        self._roots.add(THOROUGH)
+        for each in _objects_in(self._arguments):
+            kind = each if isinstance(each, (type, types.FunctionType)) else type(each)
+            if not is_installed(package_of(kind.__module__)) and "<" not in kind.__qualname__:
+                self._roots.add(Input("root", f"{kind.__module__}:{kind.__qualname__}"))
+        self._before.append(self._subject.snapshot(self._found, frozenset(self._roots)))
+        for name, module in sys.modules.copy().items():
+            if name not in ("__main__", "__mp_main__") and is_own_module(module):
+                self._modules[Input("module", name)] = files.module_code(name)
+
+    # Afterwards.
+
+    def _conclude(self, arguments: list[Any], changed_arguments: list[Any]) -> None:
+        recorder = self._recorder
+        read = {**recorder.inherited, **recorder.inputs, **dict.fromkeys(self._roots, "-")}
+        if recorder.lists_variables and not recorder.starts_programs:
+            read |= {used: files.variable(used.name) for used in self._variables_named()}
+        read = {used: state for used, state in read.items() if used.kind in OUTSIDE}
+        for before in self._before:
+            if not before.holds(wholly=True):
+                for probe in before.probes:
+                    self._examine(probe, before, read)
+        for argument in changed_arguments if read else ():
+            if id(argument) not in _behind_arguments:
+                weakref.finalize(argument, _behind_arguments.pop, id(argument))
+            _behind_arguments.setdefault(id(argument), {}).update(read)
+        behind: dict[Input, str] = {}
+        for argument in arguments:
+            behind |= _behind_arguments.get(id(argument), {})
+        while True:  # a memo may have been filled by code that nothing else reaches
+            plan = frozenset(used for used in (*read, *behind) if used.kind == "root")
+            after = self._subject.snapshot(self._found, plan, afresh=bool(self.changes))
+            for past, key in after.histories:
+                behind |= past.behind.get(key, {})
+            if all(used in plan for used in behind if used.kind == "root"):
+                break
+        self.inputs = {**behind, **read, **self._modules, **inputs_of(after)}
+        self.inputs |= self._subject.packages(after.packages | recorder.packages, self._found)
+        self.inputs |= self._subject.anchors(self.inputs)
+        unsettled = {name for name in after.problems if Input("unkeyable", name) in self.inputs}
+        unsettled |= after.problems.keys() - after.states.keys()
+        self.problems = {name: after.problems[name] for name in sorted(unsettled)}
+        self.problems |= recorder.problems
+
+    def _variables_named(self) -> Iterator[Input]:
+        """Code that goes through the environment picks from it by the names that it holds."""
+        for code in (code for each in self._before for code in each.codes.values()):
+            for constant in (c for inner in nested(code) for c in inner.co_consts):
+                if type(constant) is str and _LIKE_A_VARIABLE.fullmatch(constant):
+                    yield Input("variable", constant + "*" * constant.endswith("_"))
+
+    def _examine(self, probe: Probe, before: Snapshot, read: dict[Input, str]) -> None:
+        """If the generation changed this, remember so: it is no input."""
+        kind, holder, key, was, place = probe
+        owners = place.owners
+        if kind == "variable":
+            now = holder.get(key, UNBOUND)
+            if now is was or not self._reassigned(holder_of(holder), key, was, now, place.name):
+                return
+            holder = holder_of(holder)
+            if type(was) is int:  # a counter, behind which nothing is read
+                read = {}
+        elif kind in ("dict", "memo"):
+            if kind == "dict" and [*map(id, holder)] == [id(each) for each, _ in was]:
+                pairs = zip(was, dict.values(holder), strict=True)
+                for (inner, old), new in pairs:
+                    if old is not new:
+                        self._examine(Probe("variable", holder, inner, old, place), before, read)
+                return
+            past = history.history_of(holder)
+            since = was if kind == "memo" else past.start_from([each for each, _ in was])
+            if not past.fill(since) and kind == "memo":
+                return
+            if owners and all(_is_cached_property(owners[-1], each) for each in past.added[since:]):
+                owners = ()
+        elif kind == "log":
+            if len(holder) == was:
+                return
+        elif was[1]():
+            return
+        elif (past := history.history_of(holder)).initial is None:
+            past.initial = was[0]
+        past = history.history_of(holder)
+        self._subject.histories.add(past)
+        past.writers.setdefault(key, set()).update(before.mutators)
+        fillers = before.fillers.get(place.word)
+        if fillers and (before.is_pure_memo(place.word) or place.word == place.name):
+            readers = self._recorder.readers  # only what was read while it was being filled
+            read = {u: state for u, state in read.items() if fillers & readers.get(u, fillers)}
+        past.behind.setdefault(key, {}).update(read)
+        self.changes.append(Change(holder, key, place.name, owners))
+
+    def _reassigned(self, holder: Any, key: Hashable, was: Any, now: Any, name: str) -> bool:
+        if any(each.holder is holder and each.key == key for each in self.changes):
+            return False
+        past = history.history_of(holder)
+        self._subject.histories.add(past)
+        if was is None or was is UNBOUND:
+            past.made[key] = {}
+        else:
+            past.scratch.add(key)
+        return True
+
+
+def _is_cached_property(cls: type, name: object) -> bool:
+    return isinstance(getattr(cls, str(name), None), functools.cached_property)
+
+
+def _objects_in(values: Iterable[Any], most: int = 500) -> Iterator[Any]:
+    """The first objects in containers and in instances of the user's classes."""
+    waiting, seen = collections.deque(values), set[int]()
+    while waiting and len(seen) < most:
+        if id(value := waiting.popleft()) not in seen:
+            seen.add(id(value))
+            yield value
+            cls = type(value)
+            if issubclass(cls, (dict, list, tuple, set)):
+                items = dict.values(value) if issubclass(cls, dict) else value
+                waiting += itertools.islice(items, most)
+            if not is_library_code(value) and not issubclass(cls, type):
+                waiting += attributes(value).values()
+
+
+def _layout(argument: object) -> dict[str, list[tuple[int, int]]]:
+    """Enough to tell in which attributes an argument has loaded or remembered something."""
+    sized = (dict, list, set)
+    return {
+        name: [(id(o), len(o) if type(o) in sized else 0) for o in _objects_in([value], 50)]
+        for name, value in attributes(argument).items()
+    }

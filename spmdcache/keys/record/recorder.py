@@ -1,0 +1,291 @@
+"""Watching one generation: which of the user's code ran, and what it read from outside."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import os
+import sys
+import threading
+import time
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+from spmdcache.keys.access import accesses
+from spmdcache.keys.bytecode import scan
+from spmdcache.keys.namespaces import is_own_module
+from spmdcache.keys.origin import is_installed, is_installers, package_of
+from spmdcache.keys.parts import Input, Inputs, text_part
+from spmdcache.keys.record import files, hooks
+
+_DEVICES = ("/proc/", "/dev/", "/sys/")
+_SYSTEM = ("/etc/", "/bin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/lib/", "/usr/share/", "/run/")
+_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_IMPORTING = {"_find_and_load", "exec_module", "get_code"}
+# What these modules read is for their own purposes, and does not reach a result.
+_BYSTANDERS = frozenset(
+    {"linecache", "logging", "tempfile", "traceback", "warnings", "subprocess", "ctypes"}
+    | {"bdb", "pdb", "coverage", "pydevd", "debugpy", "_pytest", "platform", "multiprocessing"}
+)
+# These read a variable because their caller named it.
+_PASSING_ON = frozenset({"os", "_collections_abc", "collections", "string", "configparser"})
+
+
+class Reach(Protocol):
+    """The values that a generation can reach, which grow as the recorder finds roots."""
+
+    def covers(self, code: types.CodeType) -> bool: ...
+    def ignores(self, code: types.CodeType) -> bool: ...
+    def extend(self, module: str, path: str) -> None: ...
+    def extend_to_everything(self) -> None: ...
+
+
+class Recorder:
+    def __init__(self, reach: Reach) -> None:
+        self.inputs: dict[Input, str] = {}
+        self.inherited: dict[Input, str] = {}  # from cached calls inside
+        self.readers: dict[Input, set[int]] = {}  # the code that was running, by its ids
+        self.packages: set[str] = set()
+        self.problems: dict[str, str] = {}
+        self.lists_variables = self.starts_programs = False
+        self._reach = reach
+        self._written: set[str] = set()
+        self._known: set[str] = set()  # modules whose import has been heard of
+        self._is_traced = True
+        self._thread = threading.get_ident()
+        self._bystanders = {
+            thread.ident for thread in threading.enumerate() if "PoolExecutor" not in thread.name
+        } - {self._thread}
+
+    def run(self, work: Callable[[], Any]) -> Any:
+        start = time.time_ns()
+        self._base = sys._getframe()
+        try:
+            if not hooks.add(self):
+                self.event("untraced", (), self._base)
+            return work()
+        finally:
+            hooks.remove(self)
+            del self._base
+            self._forget_own_files(start)
+
+    def hears(self, thread: int) -> bool:
+        return thread not in self._bystanders
+
+    def _frames(self, frame: types.FrameType | None) -> Iterator[types.FrameType]:
+        while frame is not None and frame is not self._base:
+            yield frame
+            frame = frame.f_back
+
+    # Code.
+
+    def started(self, frame: types.FrameType) -> bool:
+        module = frame.f_globals.get("__name__")
+        if type(module) is not str or _is_library(module):
+            return True
+        code = frame.f_code
+        if self._reach.covers(code):
+            return True
+        for caller in self._frames(frame):
+            if _package(caller) in _BYSTANDERS or self._reach.ignores(caller.f_code):
+                return False  # it may yet be called in earnest
+        self._ran(code, module, frame.f_globals)
+        return True
+
+    def _ran(self, code: types.CodeType, module: str, namespace: dict[str, Any]) -> None:
+        is_loaded = getattr(sys.modules.get(module), "__dict__", None) is namespace
+        qualname, path = code.co_qualname, code.co_filename
+        if is_loaded and "<" not in qualname:
+            self._reach.extend(module, qualname)
+            if self._reach.covers(code):
+                return
+        if is_loaded and qualname != "<module>":
+            for name in {access.root.name for access in accesses(code).outside} & namespace.keys():
+                self._reach.extend(module, name)
+        if os.path.isfile(path) and path.endswith(".py") and not is_installers(path):
+            in_file = files.code_in_file(path, qualname)
+            self._add(Input("code in", f"{path}:{qualname}"), " ".join(in_file), None)
+            if is_loaded and scan(code).digest not in in_file:
+                self.problems[f"{module}.{qualname}"] = f"it ran, and is no longer in {path}"
+        elif is_loaded and "__file__" not in namespace and not path.startswith("<string"):
+            self.problems[qualname] = "it ran, and has neither a name nor a file to be found by"
+
+    # Everything else.
+
+    def event(self, name: str, arguments: tuple[Any, ...], frame: types.FrameType) -> None:
+        if name == "import":
+            self._imported(arguments[0], frame)
+        elif name in ("untraced", "os.fork", "_thread.start_new_thread"):
+            if self._is_traced and not (name[0] == "_" and hasattr(sys, "monitoring")):
+                self._is_traced = False
+                self._reach.extend_to_everything()
+        elif name == "inputs":
+            self.inherited |= arguments[0]
+        elif name in ("os.mkdir", "os.rename"):
+            self._written.add(_absolute(arguments[name == "os.rename"]))
+        elif name == "open" and (arguments[2] or 0) & _WRITING:
+            self._written.add(_absolute(arguments[0]))
+        elif name in ("subprocess.Popen", "os.system"):
+            self.starts_programs = True
+            if self._caller(frame.f_back) is not None:
+                words = arguments[1] if name == "subprocess.Popen" else arguments[0]
+                words = os.fsdecode(words).split() if isinstance(words, (str, bytes)) else words
+                for word in filter(os.path.isfile, words):
+                    self._path("file", word, frame, by_user=False)
+        elif name == "exec":
+            self._executed(arguments[0], frame)
+        elif (by_user := self._caller(frame)) is not None:
+            self._read(name, arguments, frame, by_user)
+
+    def _caller(self, frame: types.FrameType | None) -> bool | None:
+        """Whether the user's code did this, or a library for it. None: it is no input at all."""
+        by_user = True
+        for each in self._frames(frame):
+            package, function = _package(each), each.f_code.co_name
+            if "importlib" in package and function in _IMPORTING:
+                return None
+            if package == "spmdcache":
+                if each.f_globals is not vars(hooks):
+                    return None if _is_pipeline(each) else by_user
+            elif package in _BYSTANDERS and not (package == "subprocess" and self._is_launch(each)):
+                return None
+            elif not is_installed(package):
+                return None if self._reach.ignores(each.f_code) else by_user
+            elif package not in sys.stdlib_module_names:
+                by_user = False
+        return by_user
+
+    def _is_launch(self, frame: types.FrameType) -> bool:
+        return frame.f_code.co_name in ("__init__", "run", "call", "check_call", "check_output")
+
+    def _read(
+        self, name: str, arguments: tuple[Any, ...], frame: types.FrameType, by_user: bool
+    ) -> None:
+        if name in ("variable", "variables"):
+            readers = (each for each in self._frames(frame) if _package(each) not in _PASSING_ON)
+            reader = next(readers, frame)
+            is_named = reader.f_code.co_name == "expandvars"
+            if is_named or _package(reader) not in sys.stdlib_module_names:
+                self.lists_variables |= name == "variables" and by_user
+                if name == "variable" and isinstance(arguments[0], (str, bytes)):
+                    variable = os.fsdecode(arguments[0])
+                    self._add(Input("variable", variable), files.variable(variable), frame)
+        elif name == "getcwd":
+            self.inputs[Input("working folder", os.getcwd())] = "-"
+        elif name == "source":
+            self._source(arguments[0], frame)
+        elif arguments and _package(frame) != "inspect":
+            kind = {"open": "file", "stat": "path"}.get(name, "folder")
+            kind = "file" if frame.f_code.co_name in ("getsize", "getmtime") else kind
+            if not (name == "stat" and frame.f_code.co_name in ("realpath", "_joinrealpath")):
+                self._path(kind, "." if arguments[0] is None else arguments[0], frame, by_user)
+
+    def _path(self, kind: str, given: Any, frame: types.FrameType, by_user: bool) -> None:
+        whole = _absolute(given)
+        if not whole or self._is_written(whole) or "__pycache__" in whole:
+            return
+        if is_installers(whole) or whole.startswith(_DEVICES if by_user else _not_the_users()):
+            return
+        path = os.fsdecode(given)
+        self._add(Input(kind, path), files.ON_PATHS[kind](path), frame)
+
+    def _source(self, subject: Any, frame: types.FrameType) -> None:
+        if frame.f_code.co_name == "getframeinfo":
+            return
+        module = getattr(subject, "__module__", None) or getattr(subject, "__name__", "")
+        name = f"{module}:{getattr(subject, '__qualname__', '')}"
+        if is_installed(package_of(module)):
+            return
+        with contextlib.suppress(OSError, TypeError):
+            state = text_part(inspect.getsource(subject)).digest
+            if files.source_text(name) == state:
+                self._add(Input("source of", name), state, frame)
+            elif os.path.isfile(path := inspect.getsourcefile(subject) or ""):
+                self._add(Input("file", path), files.file_digest(path), frame)
+            else:
+                self.problems[f"the source of {name}"] = "it has no file to be checked against"
+
+    def _imported(self, name: str, frame: types.FrameType) -> None:
+        if name not in self._known and name != "__main__":
+            if is_own_module(sys.modules.get(name)):
+                if self._caller(frame) is not None:
+                    self._known.add(name)
+                    self._reach.extend(name, "")
+            elif not _is_library(str(frame.f_globals.get("__name__"))):
+                self.packages.add(package_of(name))
+
+    def _executed(self, code: object, frame: types.FrameType) -> None:
+        """Text that the user's code evaluates may read that code's globals."""
+        module = frame.f_globals.get("__name__")
+        if isinstance(code, types.CodeType) and is_own_module(sys.modules.get(str(module))):
+            for name in accesses(code).words & frame.f_globals.keys():
+                self._reach.extend(str(module), name)
+        elif isinstance(code, types.CodeType) and not self._is_traced:
+            path = code.co_filename
+            if path.endswith(".py") and not is_installers(path) and os.path.isfile(path):
+                name = f"{path}:{code.co_qualname}"
+                self._add(Input("code in", name), files.ON_PATHS["code in"](name), None)
+
+    def _add(self, used: Input, state: str, frame: types.FrameType | None) -> None:
+        if self.inputs.setdefault(used, state) != state and used.kind == "file":
+            self.problems[str(used)] = "it changed while the generator ran"
+        if frame is not None:
+            running = (id(each.f_code) for each in self._frames(frame))
+            self.readers.setdefault(used, set()).update(running)
+
+    def _is_written(self, path: str) -> bool:
+        return path in self._written or (
+            bool(self._written) and path != os.sep and self._is_written(os.path.dirname(path))
+        )
+
+    def _forget_own_files(self, start: int) -> None:
+        """What the generation made, or a program that it started, is no input."""
+        for used in [each for each in self.inputs if each.kind in ("file", "path", "folder")]:
+            path = _absolute(used.name)
+            is_own = self._is_written(path) and not (used.kind == "file" and self.inputs[used])
+            if self.starts_programs and used.kind != "folder":
+                try:
+                    is_own |= start <= os.stat(path).st_ctime_ns <= time.time_ns()
+                except OSError:
+                    is_own |= bool(self.inputs[used])
+            if is_own:
+                del self.inputs[used]
+                self.problems.pop(str(used), None)
+
+
+def inherit(inputs: Inputs) -> None:
+    """Tell the generations that are running of what a cached result inside them rests on."""
+    hooks.tell("inputs", inputs)
+
+
+def _is_pipeline(frame: types.FrameType) -> bool:
+    """Whether a frame of ours is at work of its own, and not just calling the generator."""
+    starts_thread = frame.f_globals["__name__"].endswith(".threads")
+    return not starts_thread and frame.f_code.co_name not in ("run", "_generate")
+
+
+def _package(frame: types.FrameType) -> str:
+    package = package_of(frame.f_globals.get("__name__"))
+    return {"genericpath": "os", "collections.abc": "collections"}.get(package, package)
+
+
+def _is_library(module: str) -> bool:
+    return is_installed(module.partition(".")[0])
+
+
+def _absolute(path: Any) -> str:
+    return os.path.abspath(os.fsdecode(path)) if isinstance(path, (str, bytes, os.PathLike)) else ""
+
+
+@functools.cache
+def _not_the_users() -> tuple[str, ...]:
+    """Where libraries look for their own programs and caches, which differ between machines."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    homes = [
+        os.path.join(p, d, "")
+        for p in (sys.prefix, sys.base_prefix)
+        for d in ("bin", "lib", "include", "share")
+    ]
+    return (*_DEVICES, *_SYSTEM, *homes, os.path.join(cache, ""))

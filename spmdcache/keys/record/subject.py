@@ -1,0 +1,277 @@
+"""Records of one cached function: what goes into one, and whether one still holds.
+
+A record maps inputs to their states. The kind of an input says when it is checked:
+
+    value, memo, preloaded, keys, variable, unkeyable   at each load, and by every rank at a hit
+    file, folder, path, code in, source of              at each load, and at a strict hit
+    initial, module, package, project path              at each load
+    root, filled, lazy, scratch, project, working folder    never: they say how to check the rest
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import inspect
+import os
+import re
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from spmdcache.keys.code import Identity, KeyEncoder
+from spmdcache.keys.collection import clear_before_full_collections
+from spmdcache.keys.namespaces import UNBOUND
+from spmdcache.keys.origin import is_installed, package_of
+from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
+from spmdcache.keys.record import files, hooks
+from spmdcache.keys.record.history import History
+from spmdcache.keys.record.snapshot import Plan, Snapshot, as_written
+from spmdcache.keys.record.watch import Watch
+
+_PLAN = frozenset({"root", "filled", "lazy", "scratch"})
+_ANCHORS = frozenset({"project", "working folder"})
+_IN_SNAPSHOT = frozenset({"value", "memo", "preloaded", "keys", "named keys", "unkeyable"})
+AT_A_HIT = _IN_SNAPSHOT | {"variable"}
+ON_DISK = frozenset({*files.ON_PATHS, "source of"})
+# What only shows while a generator runs, and so stays hidden if a memo or a cache answers.
+OUTSIDE = ON_DISK | {"variable", "root", "working folder"}
+UNCHECKED = _PLAN | _ANCHORS
+
+_MOST_SNAPSHOTS = 64
+_NO_KEYS = text_part("").digest
+
+Versions = Callable[[frozenset[str]], Mapping[str, Part]]
+
+
+class Subject:
+    """A cached function, as its records see it."""
+
+    def __init__(self, identity: Identity, versions: Versions) -> None:
+        self.identity = identity
+        self.project = _project_of(identity.subject)
+        self.histories: set[History] = set()  # held, so that they last
+        self._versions = versions
+        self._snapshots: dict[object, Snapshot] = {}
+        _subjects.add(self)
+
+    def snapshot(
+        self, found: KeyEncoder, plan: Plan, *, wholly: bool = True, afresh: bool = False
+    ) -> Snapshot:
+        """The values within reach now. `found` has met the call's arguments."""
+        key = (plan, *map(id, found.roots))
+        snapshot = self._snapshots.get(key)
+        if afresh:
+            self._snapshots.clear()
+        if snapshot is None or afresh or not snapshot.holds(wholly=wholly):
+            codes = (self.identity.read(), *found.readings)
+            covered = frozenset[object]().union(*(code.covered for code in codes))
+            snapshot = Snapshot(self.identity, found.roots, plan, covered, self.project)
+            self.histories.update(past for past, _ in snapshot.histories)
+            if len(self._snapshots) >= _MOST_SNAPSHOTS:
+                self._snapshots.clear()
+            self._snapshots[key] = snapshot
+        return snapshot
+
+    def forget_arguments(self) -> None:
+        self._snapshots = {key: each for key, each in [*self._snapshots.items()] if not each.roots}
+
+    def packages(self, packages: Iterable[str], found: KeyEncoder) -> dict[Input, str]:
+        """Those of `packages` that have a version which is not in the key."""
+        new = set(packages) - self.identity.read().packages - found.packages
+        new -= {"spmdcache", *sys.stdlib_module_names}
+        return {Input("package", name): self._version(name) for name in new if is_installed(name)}
+
+    def _version(self, package: str) -> str:
+        return combine(self._versions(frozenset([package])))
+
+    def anchors(self, inputs: Inputs) -> dict[Input, str]:
+        has_paths = any(used.kind in files.ON_PATHS and os.path.isabs(used.name) for used in inputs)
+        return {Input("project", self.project): "-"} if has_paths and self.project else {}
+
+    def present(self, recorded: Inputs, found: KeyEncoder) -> dict[Input, str]:
+        """The states now of all that a stored record lists."""
+        present = {**recorded, **self.outside(recorded, ON_DISK | {"variable"})}
+        for used, state in recorded.items():
+            if used.kind == "module":
+                present[used] = files.module_code(used.name) or state
+            elif used.kind == "package":
+                present[used] = self._version(used.name)
+            elif used.kind == "project path":
+                present[used] = self.project
+        snapshot = self.snapshot(found, plan_of(recorded))
+        states = _states(recorded, snapshot, at_a_hit=False)
+        if (
+            snapshot.absent_modules
+            and present | _states(recorded, snapshot, at_a_hit=True) == recorded
+        ):
+            # With all else as it was, the generator would import these too.
+            for name in snapshot.absent_modules:
+                with contextlib.suppress(Exception):
+                    importlib.import_module(name)
+            states = _states(recorded, self.snapshot(found, plan_of(recorded)), at_a_hit=False)
+        return present | states
+
+    def outside(self, recorded: Inputs, kinds: frozenset[str]) -> dict[Input, str]:
+        """The states now of the recorded files, source texts and variables of these kinds."""
+        moves = [
+            (used.name, self.project if used.kind == "project" else os.getcwd())
+            for used in recorded
+            if used.kind in _ANCHORS
+        ]
+        readers = {"variable": files.variable, "source of": files.source_text}
+        return {
+            used: readers[used.kind](used.name)
+            if used.kind in readers
+            else files.relocated(*used, moves)
+            for used in recorded
+            if used.kind in kinds
+        }
+
+
+class Record:
+    """The record of a result in memory, as one rank checks it."""
+
+    __slots__ = ("__weakref__", "_checked", "_files", "_plan", "_subject", "_variables", "inputs")
+
+    def __init__(self, subject: Subject, inputs: Inputs) -> None:
+        self.inputs = inputs
+        self._subject, self._plan = subject, plan_of(inputs)
+        self._checked: Callable[[], Snapshot | None] = lambda: None
+        self._variables = Watch()
+        self._files: Inputs | None = None
+
+    def quick_check(self) -> Callable[[], object] | None:
+        """What a hit must ask, if anything. A true answer sends it to `changes`."""
+        if any(used.kind in AT_A_HIT or used.kind == "root" for used in self.inputs):
+            return self.may_differ
+        # A generation that is running must inherit the files.
+        return hooks.listeners.__len__ if any(u.kind in OUTSIDE for u in self.inputs) else None
+
+    def may_differ(self) -> bool:
+        snapshot = self._checked()
+        if snapshot is None or hooks.listeners:
+            return True
+        try:
+            return not (snapshot.watches.quick.holds() and self._variables.holds())
+        except Exception:
+            return True
+
+    def is_for(self, roots: tuple[object, ...]) -> bool:
+        """Whether the last check was of these very classes and functions among the arguments."""
+        snapshot = self._checked()
+        return snapshot is not None and [*map(id, snapshot.roots)] == [*map(id, roots)]
+
+    def changes(self, found: KeyEncoder, *, wholly: bool = False) -> dict[Input, str]:
+        """The inputs that this rank finds otherwise, with their states now."""
+        snapshot = self._subject.snapshot(found, self._plan, wholly=wholly)
+        variables = self._subject.outside(self.inputs, frozenset({"variable"}))
+        present = _states(self.inputs, snapshot, at_a_hit=True) | variables
+        changed = {used: state for used, state in present.items() if self.inputs[used] != state}
+        self._checked = (lambda: None) if changed else weakref.ref(snapshot)
+        self._variables = _watch_variables(variables)
+        return changed
+
+    def changed_files(self) -> bool:
+        """Whether a file is otherwise than when this was first asked."""
+        present = self._subject.outside(self.inputs, ON_DISK)
+        self._files = present if self._files is None else self._files
+        return present != self._files
+
+
+def phrase(used: Input) -> str:
+    """An input in the user's terms."""
+    if used.kind in _IN_SNAPSHOT or used.kind in ("initial", "filled", "lazy", "scratch"):
+        return re.sub(
+            r"(\[\.\.\.\]|\.__dict__|\.__class__|\.__wrapped__)$", "", as_written(used.name)
+        )
+    if used.kind == "project path":
+        return "the project's folder, which the result names,"
+    return {"variable": "$", "module": "the code of "}.get(used.kind, f"{used.kind} ") + used.name
+
+
+def plan_of(inputs: Inputs) -> Plan:
+    return frozenset(used for used in inputs if used.kind in _PLAN)
+
+
+def inputs_of(snapshot: Snapshot) -> dict[Input, str]:
+    """What a result that was just generated rests on, of all that is within reach."""
+    inputs = dict.fromkeys(snapshot.marks, "-")
+    for name, place in snapshot.inputs.items():
+        kind, state, entry = "value", snapshot.states[name], place.entry
+        if entry is not None and entry.name == name and entry.history is not None:
+            kind = "preloaded" if f"{name}.__class__" not in snapshot.states else kind
+        while entry is not None:
+            made = entry.history.made.get(entry.key) if entry.history else None
+            if made is None:
+                kind = "memo" if entry.is_optional else kind
+            elif made.setdefault(name.removeprefix(entry.name), state) == state:
+                kind = "memo"
+                break
+            entry = entry.outer
+        if name not in snapshot.problems:
+            inputs[Input(kind, name)] = state
+        elif entry is None:  # what a generation made needs no key
+            inputs[Input("unkeyable", name)] = state
+    inputs |= {Input("initial", name): state for name, state in snapshot.initial.items()}
+    return inputs | dict.fromkeys(snapshot.listed, _NO_KEYS)
+
+
+def _states(recorded: Inputs, snapshot: Snapshot, *, at_a_hit: bool) -> dict[Input, str]:
+    """The states of the recorded values in a snapshot."""
+    optional = {"memo", "preloaded"} if at_a_hit else {"memo"}
+    if at_a_hit and snapshot.absent_modules:  # importing them would give what it gave before
+        optional |= _IN_SNAPSHOT
+    known = {used.name for used in recorded}
+    present = {}
+    for used, state in recorded.items():
+        if used.kind in ("keys", "named keys"):
+            extra = [name for name in snapshot.extra_keys.get(used, ()) if name not in known]
+            present[used] = text_part("\0".join(extra)).digest
+        elif used.kind == "initial" and not at_a_hit:
+            present[used] = snapshot.initial.get(used.name, "")
+        elif used.kind in _IN_SNAPSHOT:
+            is_optional = used.kind in optional or (
+                at_a_hit and Input("scratch", used.name) in snapshot.marks
+            )
+            present[used] = snapshot.states.get(used.name, state if is_optional else "")
+    return present
+
+
+def _watch_variables(variables: Iterable[Input]) -> Watch:
+    watch = Watch()
+    table: Any = getattr(os.environ, "_data", os.environ)
+    for _, name in variables:
+        if name.endswith("*"):
+            watch.contents.append((table.values(), (*table.values(),)))
+        else:
+            key = name if table is os.environ else os.fsencode(name)
+            watch.bindings.append((table, key, table.get(key, UNBOUND)))
+    return watch
+
+
+def _project_of(function: object) -> str:
+    """The folder that holds the function's script or top-level package."""
+    with contextlib.suppress(ValueError):
+        function = inspect.unwrap(function)  # type: ignore[arg-type]
+    namespace = getattr(function, "__globals__", {})
+    if is_installed(package_of(namespace.get("__name__", "builtins"))):
+        namespace = vars(sys.modules["__main__"])
+    if not isinstance(file := namespace.get("__file__"), str):
+        return ""
+    folder = os.path.dirname(os.path.abspath(file))
+    for _ in filter(None, (namespace.get("__package__") or "").split(".")):
+        folder = os.path.dirname(folder)
+    return folder.rstrip(os.sep)
+
+
+_subjects: weakref.WeakSet[Subject] = weakref.WeakSet()
+
+
+def _forget_arguments() -> None:
+    for subject in list(_subjects):
+        subject.forget_arguments()
+
+
+clear_before_full_collections(_forget_arguments)
