@@ -20,6 +20,7 @@ GIB = 1 << 30
 TARGETS = {
     ("warm hit", "PyOP2"): 1 / 5,
     ("warm hit", "cachetools"): 2,
+    ("warm hit, ten-entry config", "PyOP2"): 1 / 3,
     ("warm hit, UFL form", "host"): 1,
     ("warm hit, loopy kernel", "host"): 1,
     ("strict hit", "PyOP2"): 1 / 3,

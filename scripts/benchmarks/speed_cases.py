@@ -44,6 +44,14 @@ def text(degree, family, comm=None):
     return f"{family} {degree}".ljust(RESULT_BYTES, ".")
 
 
+CONFIG = {f"option{n}": n for n in range(10)}
+
+
+def configured(degree, family, comm=None):
+    """It uses a dict whole, which hits must look into, and so its misses are recorded."""
+    return f"{family} {degree} {CONFIG}".ljust(RESULT_BYTES, ".")
+
+
 def c_source(degree, family, comm):
     steps = (f"  double t{n} = w[{n}]*{degree}.5 + w[0];\n  A[{n}] += t{n};\n" for n in range(170))
     return f"void {family}(double *restrict A, const double *restrict w)\n{{\n{''.join(steps)}}}\n"
@@ -146,11 +154,16 @@ def cases():
     from pyop2.caching import clear_memory_cache
 
     ours, theirs = spmdcache.cached(text), in_pyop2(text)
+    recorded, plain = spmdcache.cached(configured), in_pyop2(configured)
     return {
         "warm hit": {
             "spmdcache": hits(ours, 2, "CG", COMM),
             "PyOP2": hits(theirs, 2, "CG", COMM),
             "cachetools": hits(cachetools.cached({})(text), 2, "CG"),
+        },
+        "warm hit, ten-entry config": {
+            "spmdcache": hits(recorded, 2, "CG", COMM),
+            "PyOP2": hits(plain, 2, "CG", COMM),
         },
         **hosts,
         "strict hit": {
@@ -163,6 +176,11 @@ def cases():
             "read + bcast": bare_reads(),
         },
         "miss": {"spmdcache": misses(ours), "PyOP2": misses(theirs)},
+        "disk hit, with a record": {
+            "spmdcache": disk_hits(recorded, recorded.cache_clear),
+            "PyOP2": disk_hits(plain, lambda: clear_memory_cache(COMM)),
+        },
+        "miss, with a record": {"spmdcache": misses(recorded), "PyOP2": misses(plain)},
         "miss, C made canonical": {
             "spmdcache": misses(spmdcache.cached(c_source), C_MISSES),
             "PyOP2": misses(in_pyop2(c_source), C_MISSES),

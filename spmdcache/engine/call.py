@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import os
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -316,7 +317,9 @@ class Call(Request):
                 self.producer.warn_once(
                     "unstored", f"{self} is not stored: {self.unstored_because}"
                 )
-            if subject.project and re.search(re.escape(subject.project.encode()), result.payload):
+            if subject.project and re.search(
+                re.escape(os.fsencode(subject.project)), result.payload
+            ):
                 self.inputs = {**(self.inputs or {}), Input("project path", ""): subject.project}
         if self.ran:
             return

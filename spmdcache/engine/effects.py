@@ -12,6 +12,7 @@ from spmdcache.keys.namespaces import holder_of
 from spmdcache.keys.record import history
 from spmdcache.keys.record.generation import Change
 from spmdcache.keys.record.snapshot import Snapshot
+from spmdcache.keys.record.walk import Walk
 
 if TYPE_CHECKING:
     from spmdcache.engine.call import Call
@@ -70,7 +71,7 @@ def _readers(writer: CachedFunction, change: Change) -> list[str]:
             other.name
             for other in list(functions)
             if other is not writer and other.subject is not None
-            if _only_reads(Snapshot(other.identity, (), apart=writer.function), change, past)
+            if _only_reads(Walk(other.identity, (), apart=writer.function), change, past)
         )
     return past.readers[asked]
 

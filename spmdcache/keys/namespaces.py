@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import gc
 import types
@@ -44,6 +45,40 @@ class Attributes:
         self.get: Any = functools.partial(getattr if is_plain else _stored, holder)
 
 
+class Entries(Attributes):
+    """The entries of a dict's subclass, without its own `get`."""
+
+    __slots__ = ()
+
+    def __init__(self, table: dict[Any, Any]) -> None:
+        self.holder, self.get = table, functools.partial(dict.get, table)
+
+
+class Items(Attributes):
+    """The items of a list."""
+
+    __slots__ = ()
+
+    def __init__(self, items: list[Any]) -> None:
+        self.holder = items
+        self.get = lambda at, default: items[at] if -len(items) <= at < len(items) else default
+
+
+class ContextValue(Attributes):
+    """The value of a context variable."""
+
+    __slots__ = ()
+
+    def __init__(self, variable: contextvars.ContextVar[Any]) -> None:
+        def get(name: str, default: object) -> object:
+            try:
+                return variable.get()
+            except LookupError:
+                return default
+
+        self.holder, self.get = variable, get
+
+
 def _stored(holder: object, name: str, default: object) -> object:
     try:
         return object.__getattribute__(holder, name)
@@ -53,7 +88,7 @@ def _stored(holder: object, name: str, default: object) -> object:
 
 def holder_of(namespace: Namespace) -> Any:
     """The object whose identity stands for a namespace."""
-    return namespace.holder if type(namespace) in (Cell, Attributes) else namespace
+    return namespace.holder if isinstance(namespace, (Cell, Attributes)) else namespace
 
 
 def own_names(owner: object) -> dict[Any, Any] | None:

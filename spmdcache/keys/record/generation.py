@@ -22,6 +22,8 @@ from spmdcache.keys.record import files, history
 from spmdcache.keys.record.recorder import Recorder
 from spmdcache.keys.record.snapshot import THOROUGH, Probe, Snapshot
 from spmdcache.keys.record.subject import OUTSIDE, Subject, inputs_of
+from spmdcache.keys.record.walk import Walk
+from spmdcache.keys.values import ATOMS, is_ambient
 
 _LIKE_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]{2,}")
 
@@ -53,9 +55,12 @@ class Generation:
         self._roots: set[Input] = set()
         self._modules: dict[Input, str] = {}
         self._before = [subject.snapshot(found, frozenset())]
-        self._recorder = Recorder(self)
 
     def run(self, work: Callable[[], Any]) -> Any:
+        (before,) = self._before
+        if before.is_closed and all(map(_is_inert, (*self._arguments, *self._ignored))):
+            return work()  # there is nothing that watching could show
+        self._recorder = Recorder(self)
         objects = {n: each for n, each in self._named.items() if type(each).__weakrefoffset__}
         layouts = {name: _layout(each) for name, each in objects.items()}
         try:
@@ -77,7 +82,7 @@ class Generation:
     @functools.cached_property
     def _ignored_code(self) -> dict[int, types.CodeType]:
         ignored = (*self._ignored, *self._before[0].ignored.values())
-        return Snapshot(Identity(None), ignored, frozenset([THOROUGH])).codes if ignored else {}
+        return Walk(Identity(None), ignored, frozenset([THOROUGH])).codes if ignored else {}
 
     def extend(self, module: str, path: str) -> None:
         if (root := Input("root", f"{module}:{path}")) not in self._roots:
@@ -188,6 +193,12 @@ class Generation:
         else:
             past.scratch.add(key)
         return True
+
+
+def _is_inert(argument: object) -> bool:
+    if type(argument) in (tuple, list):
+        return all(map(_is_inert, argument))  # type: ignore[call-overload]
+    return type(argument) in ATOMS or (is_ambient(argument) and not hasattr(argument, "handlers"))
 
 
 def _is_cached_property(cls: type, name: object) -> bool:

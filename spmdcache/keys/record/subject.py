@@ -28,6 +28,7 @@ from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
 from spmdcache.keys.record import files, hooks
 from spmdcache.keys.record.history import History
 from spmdcache.keys.record.snapshot import Plan, Snapshot, as_written
+from spmdcache.keys.record.walk import Walk
 from spmdcache.keys.record.watch import Watch
 
 _PLAN = frozenset({"root", "filled", "lazy", "scratch"})
@@ -67,7 +68,7 @@ class Subject:
         if snapshot is None or afresh or not snapshot.holds(wholly=wholly):
             codes = (self.identity.read(), *found.readings)
             covered = frozenset[object]().union(*(code.covered for code in codes))
-            snapshot = Snapshot(self.identity, found.roots, plan, covered, self.project)
+            snapshot = Walk(self.identity, found.roots, plan, covered, self.project)
             self.histories.update(past for past, _ in snapshot.histories)
             if len(self._snapshots) >= _MOST_SNAPSHOTS:
                 self._snapshots.clear()
