@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from spmdcache.engine import disk, effects, log, observers, provenance
+from spmdcache.engine import disk, effects, levelling, log, observers, provenance
 from spmdcache.engine.function import PLAIN, CachedFunction, Lookup
 from spmdcache.engine.memory import Memory, MemoryEntry
 from spmdcache.engine.request import Origin, Request
@@ -308,7 +308,8 @@ class Call(Request):
         self.value, subject = result.value, self.producer.subject
         if self._effects is not None and not self.ran:
             agreed = self._effects, self.unstored_because
-            self._run(self.scope())  # for its side effects, so that all ranks stay level
+            with levelling.counting(self):
+                self._run(self.scope())  # for its side effects, so that all ranks stay level
             self._effects, self.unstored_because = agreed
         if subject is None:
             return

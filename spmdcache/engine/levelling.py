@@ -60,8 +60,10 @@ def levelled(request: Request, work: _Work, accept: _Accept) -> tuple[_Work, _Ac
             raise failures.pop()
         if not isinstance(drawn := result.note, _Drawn):
             return accept(result)
-        owed = {name: steps - request.drawn.get(name, 0) for name, steps in drawn.steps.items()}
-        counters.advance(communicators.usable(request.comm, request), owed)
-        return None if drawn.failed else accept(result._replace(note=drawn.note))
+        try:
+            return None if drawn.failed else accept(result._replace(note=drawn.note))
+        finally:  # afterwards, since accepting may run the generator here too
+            owed = {name: n - request.drawn.get(name, 0) for name, n in drawn.steps.items()}
+            counters.advance(communicators.usable(request.comm, request), owed)
 
     return send, receive

@@ -25,7 +25,6 @@ from spmdcache.engine.scope import Scope
 from spmdcache.errors import CompileError, KeyMismatchError
 from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
 from spmdcache.languages.canonical import canonicalize
-from spmdcache.mpi import communicators
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.mpi.pickling import PickledResult
 from spmdcache.mpi.signals import interruptible
@@ -59,10 +58,6 @@ def build(
     """
     request = Build(name, source_of(source, command, canonical), watch)
     loaded: _Loaded = pipeline.resolve(request, context_for(comm, request))
-    if request.is_outdated(loaded):
-        # A hit is local, so the other ranks may have gone on, and this one must not wait for them.
-        request = Build(name, source_of(source, command, canonical), watch)
-        loaded = pipeline.resolve(request, context_for(communicators.alone(), request))
     return loaded.library
 
 
@@ -185,9 +180,11 @@ class Build(Request):
         unchanged = self._scanner.states(entry.watched) == entry.watched
         return unchanged and not self._variables_changed(entry.value)
 
-    def is_outdated(self, loaded: _Loaded) -> bool:
-        """Whether this rank's variables ask for another library, and rank 0 did not decide."""
-        return not self._watched and self._variables_changed(loaded)
+    def divergent(self, entry: MemoryEntry) -> Request | None:
+        """This rank's variables may ask for another library, unless rank 0 has decided."""
+        if self.size == 1 or self._watched or not self._variables_changed(entry.value):
+            return None
+        return Build(self.title, self._source, self._watch)
 
     def _variables_changed(self, loaded: _Loaded) -> bool:
         old, new = loaded.variables, self._variables
