@@ -65,7 +65,7 @@ def check_key(
         if len(factions := _factions(claims)) == 1:
             variants = _merge(claims, lambda each: each[_STATE_AT + 2 :][: len(variant)].hex())
             return states == {_HIT}, variants if len(variants) > 1 else {}
-        if not (len(ways) == 1 and states <= {_HIT, _STALE, _MISS} and request.reconcile(ranks)):
+        if not (ways == {request.reconciles} != {b" "} and request.reconcile(ranks)):
             memory = {"memory": text_part("a hit" if entry else "a miss")}
             parts = {**request.describe(), **_terms(request.policy), **memory}
             raise _mismatch(ranks, factions, parts, request)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import sys
 import types
 from collections.abc import Callable, Iterable
 from typing import (
@@ -18,7 +19,7 @@ from typing import (
     overload,
 )
 
-from spmdcache import settings
+from spmdcache import locks, settings
 from spmdcache.engine import observers, pipeline, scope
 from spmdcache.engine.agreement import StrictHits
 from spmdcache.engine.call import Call
@@ -35,6 +36,9 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 S = TypeVar("S")
+
+_OUR_FRAMES = 15  # fewer than a nested call takes, so that endless recursion still ends
+_limit_lock = locks.new()
 
 
 class Cached(Generic[P, R]):
@@ -88,7 +92,13 @@ class Cached(Generic[P, R]):
             policy = function.policy(context.settings)
             allow = StrictHits(function.name, context, policy).allow if policy.strict else None
             function.route = (comm, overrides, context.memory.table_of(function), allow)
-        return pipeline.resolve(call, context)  # type: ignore[no-any-return]
+        if not context.outer:
+            return pipeline.resolve(call, context)  # type: ignore[no-any-return]
+        _deepen_stack(_OUR_FRAMES)
+        try:
+            return pipeline.resolve(call, context)  # type: ignore[no-any-return]
+        finally:
+            _deepen_stack(-_OUR_FRAMES)
 
     def map(self, *iterables: Iterable[Any]) -> list[R]:
         """`list(map(f, *iterables))`, with the misses generated on all ranks at once."""
@@ -157,6 +167,12 @@ class _Method:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._cached, name)
+
+
+def _deepen_stack(frames: int) -> None:
+    """A generator may recurse through its cache, and is not to pay for all of our frames."""
+    with _limit_lock:
+        sys.setrecursionlimit(sys.getrecursionlimit() + frames)
 
 
 def _holds(entry: Any, lookup: Lookup) -> bool:

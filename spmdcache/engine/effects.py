@@ -71,6 +71,7 @@ def _readers(writer: CachedFunction, change: Change) -> list[str]:
             other.name
             for other in list(functions)
             if other is not writer and other.subject is not None
+            if other.subject.may_reach(change.holder, change.word)
             if _only_reads(Walk(other.identity, (), apart=writer.function), change, past)
         )
     return past.readers[asked]

@@ -73,8 +73,8 @@ class Usage:
         self.note_changes(function)
 
     def note_changes(self, function: types.FunctionType) -> None:
-        if not self.released:
-            self._changed |= accesses(function.__code__).changed
+        if not self.released:  # a dataclass's `repr` leaves that set as it found it
+            self._changed |= accesses(function.__code__).changed - {"repr_running"}
 
     def note_whole(self, value: object) -> None:
         """Record that the code uses `value` as a whole, and so may assign to its attributes."""

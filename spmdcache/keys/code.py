@@ -116,7 +116,8 @@ class KeyEncoder(CodeEncoder):
         self.roots: tuple[object, ...] = ()  # where the record starts, beside the function
 
     def stands_for(self, value: object) -> None:
-        self.roots += (value,)
+        if not any(value is root for root in self.roots):
+            self.roots += (value,)
 
     def own_definition(self, value: Any) -> object:
         if isinstance(value, type) and self.thorough:
@@ -126,7 +127,7 @@ class KeyEncoder(CodeEncoder):
             fingerprint = Identity(
                 value, ignore=self._ignore, argument=True, released=released
             ).read()
-        self.roots += (value,)
+        self.stands_for(value)
         self.packages |= fingerprint.packages
         self.related += fingerprint.related
         self.readings += (fingerprint,)

@@ -465,6 +465,8 @@ def _behind_name(value: Any, name: str) -> dict[str, Any]:
 
 def _without_memos(value: object, state: object) -> object:
     """Attributes, less the memos that only the ranks that used `value` would have."""
+    if isinstance(value, functools.partial) and type(state) is tuple:
+        return (*state[:-1], state[-1] or None)  # a look at its __dict__ creates one
     if type(state) is tuple and len(state) == 2:  # a __dict__ and slots
         return tuple(_without_memos(value, half) if type(half) is dict else half for half in state)
     if type(state) is not dict or not all(type(name) is str for name in state):

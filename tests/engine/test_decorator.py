@@ -268,6 +268,11 @@ def test_recursion_generates_each_value_once():
 
     assert fibonacci(40) == 102334155
     assert fibonacci.cache_info().misses == 41
+    limit = sys.getrecursionlimit()
+    assert fibonacci(120) == 5358359254990966640871840
+    with pytest.raises(RecursionError):
+        fibonacci(10_000)
+    assert sys.getrecursionlimit() == limit
 
 
 def test_threads_that_ask_for_one_key_generate_it_once():

@@ -416,3 +416,8 @@ def test_explain_tells_the_key_the_record_and_what_is_left_out(tmp_path):
     params["degree"] = 1
     kernel.cache_clear()
     assert "would hit on disk" in kernel.explain(1)
+
+
+def test_a_partial_has_one_key_from_the_start():
+    apply, cube = cached(lambda function: function(3)), functools.partial(pow, exp=3)
+    assert (apply(cube), apply(cube), apply.cache_info().hits) == (27, 27, 1)

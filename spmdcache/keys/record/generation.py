@@ -37,6 +37,7 @@ class Change(NamedTuple):
     holder: Any
     key: Hashable
     name: str
+    word: str
     owners: tuple[type, ...]  # the classes whose instances now have another key
 
 
@@ -181,7 +182,7 @@ class Generation:
             readers = self._recorder.readers  # only what was read while it was being filled
             read = {u: state for u, state in read.items() if fillers & readers.get(u, fillers)}
         past.behind.setdefault(key, {}).update(read)
-        self.changes.append(Change(holder, key, place.name, owners))
+        self.changes.append(Change(holder, key, place.name, place.word, owners))
 
     def _reassigned(self, holder: Any, key: Hashable, was: Any, now: Any, name: str) -> bool:
         if any(each.holder is holder and each.key == key for each in self.changes):

@@ -22,7 +22,7 @@ from typing import Any
 
 from spmdcache.keys.code import Identity, KeyEncoder
 from spmdcache.keys.collection import clear_before_full_collections
-from spmdcache.keys.namespaces import UNBOUND
+from spmdcache.keys.namespaces import UNBOUND, holder_of
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
 from spmdcache.keys.record import files, hooks
@@ -55,6 +55,7 @@ class Subject:
         self.histories: set[History] = set()  # held, so that they last
         self._versions = versions
         self._snapshots: dict[object, Snapshot] = {}
+        self._reached: set[object] | None = None
         _subjects.add(self)
 
     def snapshot(
@@ -74,6 +75,13 @@ class Subject:
                 self._snapshots.clear()
             self._snapshots[key] = snapshot
         return snapshot
+
+    def may_reach(self, holder: object, word: str) -> bool:
+        """A quick test: whether the function once reached an object, or anything of its name."""
+        if self._reached is None:
+            probes = Walk(self.identity, ()).probes
+            self._reached = {x for p in probes for x in (id(holder_of(p.holder)), p.place.word)}
+        return id(holder) in self._reached or word in self._reached
 
     def forget_arguments(self) -> None:
         self._snapshots = {key: each for key, each in [*self._snapshots.items()] if not each.roots}
