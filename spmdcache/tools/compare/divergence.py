@@ -83,7 +83,7 @@ class Comparison:
         if x["type"] == "value":
             found = drift.between(_value(a, x), _value(b, y), self._tolerance)
             return None if found is None else {"what": "value", **found._asdict()}
-        if x["key"] != y["key"]:
+        if x["key"] != y["key"] and not _are_one_call(_parts(a, x), _parts(b, y)):
             return {"what": "key", "evidence": "; ".join(changed_parts(_parts(a, x), _parts(b, y)))}
         if x["code"] == y["code"]:
             return None
@@ -124,6 +124,13 @@ def _subject(entry: Line) -> str:
     if entry["type"] == "value":
         return f"record({entry['label']!r})"
     return f"{entry['function']}({entry['arguments']})"
+
+
+def _are_one_call(old: dict[str, Part], new: dict[str, Part]) -> bool:
+    """Whether two keys only divide the captures otherwise, as those of two releases may."""
+    odd = old.keys() ^ new.keys()
+    agree = all(old[name].digest == new[name].digest for name in old.keys() & new.keys())
+    return bool(odd) and agree and all(n.startswith(("captured ", "arguments' c")) for n in odd)
 
 
 def _parts(journal: RankJournal, entry: Line) -> dict[str, Part]:
