@@ -20,6 +20,7 @@ DOCTOR_REPORT = 1
 
 # Key schemes. An integration's own is part of the identity that it gives its steps.
 RESULT_KEYS = 1
+CALL_KEYS = 2  # of what ranks compare and journals hold, which retires nothing
 LIBRARY_KEYS = 1
 CANONICAL_C = 2  # raising it has stored digests worked out again, and retires no library
 LOWERED_KEYS = 1  # of what `compile_loopy` stores beside the library

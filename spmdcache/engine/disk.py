@@ -194,5 +194,12 @@ def _parts(request: Request, inputs: Inputs | None) -> Mapping[str, Part]:
 def _with_inputs(parts: Mapping[str, Part], inputs: Inputs | None) -> Mapping[str, Part]:
     if inputs is None:
         return parts
+    return {**parts, "inputs": _part_for(inputs) if inputs else _NO_INPUTS}
+
+
+def _part_for(inputs: Inputs) -> Part:
     digest = text_part("\0".join("\0".join(row) for row in _rows(inputs))).digest
-    return {**parts, "inputs": Part(digest, digest[:8])}
+    return Part(digest, digest[:8])
+
+
+_NO_INPUTS = _part_for({})

@@ -66,10 +66,12 @@ class Memory:
         return self.table_of(slot[0]()).get(slot)
 
     def put(self, slot: Any, entry: MemoryEntry, payload_size: int) -> None:
-        texts = sum(len(token) for token in slot[2] if type(token) is str)
-        size = payload_size + texts + _BYTES_PER_ENTRY
+        size = payload_size + _BYTES_PER_ENTRY
+        for token in slot[2]:
+            size += len(token) if type(token) is str else 0
         with self._lock:
-            self.drop(slot)
+            if slot in self._sizes:
+                self.drop(slot)
             if size <= self._sizes.maxsize:
                 self._sizes[slot] = size
                 self.table_of(slot[0]())[slot] = entry

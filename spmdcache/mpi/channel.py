@@ -102,15 +102,19 @@ class Channel:
         header = bytearray(_HEADER.pack(len(data), len(note), tag))
         self._wait(self.comm.Ibcast(header, source), header, what, patient=True)
         length, noted, tag = _HEADER.unpack(header)
-        with self._fatal():
+        try:
             if noted and length < _JOINED:  # a copy costs less than a second collective
                 both = b"".join((data, note)) if self.rank == source else bytearray(length + noted)
                 self.comm.Bcast(both, source)
                 return memoryview(both)[:length], tag, both[length:]
             if self.rank != source:
                 data, note = bytearray(length), bytearray(noted)
-            for chunk in (*_chunks(data), *_chunks(note)):
+            is_whole = not noted and 0 < length <= CHUNK
+            for chunk in (data,) if is_whole else (*_chunks(data), *_chunks(note)):
                 self.comm.Bcast(chunk, source)
+        except BaseException as error:  # as in `_fatal`, which is too slow for a disk hit
+            self._abandon(error)
+            raise
         return data, tag, note
 
     def deliver(self, source: int, data: Bytes, what: object) -> Bytes:

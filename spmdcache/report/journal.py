@@ -57,6 +57,7 @@ class Journal:
         except OSError as error:
             self._give_up(error)
         header = {"format": formats.JOURNAL, "rank": rank, "size": size, "started": time.time()}
+        header["keys"] = formats.CALL_KEYS
         self._write(lambda: {"type": "start", **header, "environment": _environment()})
         atexit.register(self._write, lambda: {"type": "end", "environment": _environment()})
         os.register_at_fork(after_in_child=lambda: setattr(self, "_files", None))

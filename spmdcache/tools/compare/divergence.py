@@ -83,7 +83,7 @@ class Comparison:
         if x["type"] == "value":
             found = drift.between(_value(a, x), _value(b, y), self._tolerance)
             return None if found is None else {"what": "value", **found._asdict()}
-        if x["key"] != y["key"] and not _are_one_call(_parts(a, x), _parts(b, y)):
+        if x["key"] != y["key"] and not _are_one_call(a, x, b, y):
             return {"what": "key", "evidence": "; ".join(changed_parts(_parts(a, x), _parts(b, y)))}
         if x["code"] == y["code"]:
             return None
@@ -126,11 +126,10 @@ def _subject(entry: Line) -> str:
     return f"{entry['function']}({entry['arguments']})"
 
 
-def _are_one_call(old: dict[str, Part], new: dict[str, Part]) -> bool:
-    """Whether two keys only divide the captures otherwise, as those of two releases may."""
-    odd = old.keys() ^ new.keys()
-    agree = all(old[name].digest == new[name].digest for name in old.keys() & new.keys())
-    return bool(odd) and agree and all(n.startswith(("captured ", "arguments' c")) for n in odd)
+def _are_one_call(a: RankJournal, x: Line, b: RankJournal, y: Line) -> bool:
+    """Keys of two schemes have other digests, so they go by what their common parts show."""
+    old, new = _parts(a, x), _parts(b, y)
+    return a.keys != b.keys and all(old[name].shown == new[name].shown for name in old.keys() & new)
 
 
 def _parts(journal: RankJournal, entry: Line) -> dict[str, Part]:

@@ -37,6 +37,7 @@ class RankJournal:
         if self.header is not None and self.header["type"] != "start":
             raise JournalError(f"{path} is not a journal: it lacks its first line")
         self.environment: dict[str, str] = self.header["environment"] if self.header else {}
+        self.keys = self.header.get("keys", 1) if self.header else None  # the key scheme
         self.ended = False
         self.parts: dict[str, dict[str, list[str]]] = {}
 
