@@ -187,7 +187,7 @@ def parse_arguments():
     add("--programs", type=int, default=300)
     add("--seed", type=int, default=0, help="the first program's")
     add("--ranks", type=int, nargs="+", default=[1, 2, 1, 2, 1, 3], help="taken in turn")
-    add("--batch", type=int, default=500, help="programs that share a job")
+    add("--batch", type=int, default=30, help="programs that share a job")
     add("--jobs", type=int, default=1, help="jobs at a time")
     add("--patience", type=float, default=15, help="seconds of waiting that make a hang")
     add("--keep", type=Path, metavar="DIR", help="keep each run's files and log, and the cache")
