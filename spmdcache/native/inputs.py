@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import platform
 import shutil
-import stat
-import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from spmdcache.keys.contents import file_digest
 from spmdcache.keys.parts import Input, Inputs
 from spmdcache.native import variables
 from spmdcache.native.command import INCLUDE_OPTIONS, CompileCommand
@@ -21,10 +19,6 @@ from spmdcache.native.command import INCLUDE_OPTIONS, CompileCommand
 SPELLING = Input("source", "spelling")
 
 _LAUNCHERS = ("ccache", "sccache", "distcc")
-_SAMPLE = 1 << 18
-_CLOCK_TICK_NS = 2_000_000_000  # the coarsest that file systems stamp files with
-
-_digests: dict[str, tuple[tuple[int, ...], str]] = {}
 
 
 def is_project(dependency: Input) -> bool:
@@ -136,7 +130,7 @@ class DependencyScanner:
             case "platform":
                 return " ".join(platform.libc_ver())
             case _:
-                return _digest(name)
+                return file_digest(name)
 
     def _header(self, folder: str, name: str) -> str:
         # One listing spares a failed look-up, on a slow file system, for each system header.
@@ -148,7 +142,7 @@ class DependencyScanner:
         listing = self._listings[folder]
         if listing is not None and name.partition("/")[0].lower() not in listing:
             return ""
-        return _digest(os.path.join(folder, name))
+        return file_digest(os.path.join(folder, name))
 
 
 def _names_under(folders: Iterable[str], path: str) -> list[str]:
@@ -164,10 +158,10 @@ def _found(states: Iterable[str]) -> str:
 def _library(folder: str, name: str) -> str:
     """An archive is copied into the result. Of a shared library, only the name is."""
     if name.startswith(":"):
-        return _digest(os.path.join(folder, name[1:]))
+        return file_digest(os.path.join(folder, name[1:]))
     stem = os.path.join(folder, f"lib{name}")
     shared = [os.path.realpath(stem + suffix) for suffix in (".so", ".dylib")]
-    return _digest(stem + ".a") + "".join(map(os.path.basename, filter(os.path.exists, shared)))
+    return file_digest(stem + ".a") + "".join(map(os.path.basename, filter(os.path.exists, shared)))
 
 
 def find_program(word: str) -> str | None:
@@ -187,29 +181,4 @@ def _is_launcher(path: str) -> bool:
 def identify(program: str) -> str:
     """A digest of the program that this word runs, wherever it is; empty if there is none."""
     path = find_program(program)
-    return _digest(path, sampled=True) if path else ""
-
-
-def _digest(path: str, *, sampled: bool = False) -> str:
-    with contextlib.suppress(OSError):
-        status = os.stat(path)
-        if stat.S_ISREG(status.st_mode):
-            stamp = (sampled, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            known, digest = _digests.get(path, ((), ""))
-            if known != stamp:
-                # A file this young can be written again without its stamp changing.
-                settled = time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS
-                digest = _hash_file(path, status.st_size, sampled)
-                _digests[path] = (stamp if settled else (), digest)
-            return digest
-    return ""
-
-
-def _hash_file(path: str, size: int, sampled: bool) -> str:
-    with open(path, "rb") as file:
-        if sampled and size > 2 * _SAMPLE:
-            # A compiler can be 100 MB. Its two ends hold the build id and the section table.
-            head = file.read(_SAMPLE)
-            file.seek(-_SAMPLE, os.SEEK_END)
-            return hashlib.sha256(b"%d:%b%b" % (size, head, file.read())).hexdigest()[:32]
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return file_digest(path, sampled=True) if path else ""

@@ -44,6 +44,7 @@ def test_a_long_kernel_with_every_other_line_changed_keeps_the_others():
 
 
 @pytest.mark.parametrize("limits", [{"_WHOLE": 0}, {"_WHOLE": 0, "_MAX_LINES": 0}])
+@pytest.mark.needs("patch")
 def test_patch_applies_the_diffs_of_long_texts(limits, monkeypatch, tmp_path):
     for name, limit in limits.items():
         monkeypatch.setattr(linediff, name, limit)

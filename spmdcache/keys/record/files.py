@@ -2,45 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import hashlib
 import inspect
 import os
 import pkgutil
-import stat
 import sys
-import time
 import types
 from collections.abc import Iterable, Iterator
 
 from spmdcache.keys.access import nested
 from spmdcache.keys.bytecode import scan
+from spmdcache.keys.contents import file_digest
 from spmdcache.keys.memos import codes
 from spmdcache.keys.namespaces import own_names
 from spmdcache.keys.parts import hexdigest, text_part
-
-_CLOCK_TICK_NS = 2_000_000_000  # the coarsest that file systems stamp files with
-
-# By path: the file's stamp, and what was worked out from it.
-_digests: dict[str, tuple[tuple[int, ...], str]] = {}
-
-
-def file_digest(path: str) -> str:
-    """The digest of a regular file's content, or nothing. It is read again only if it changed."""
-    with contextlib.suppress(OSError, ValueError):
-        status = os.stat(path)
-        if stat.S_ISREG(status.st_mode):
-            stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            known, digest = _digests.get(path, ((), ""))
-            if known != stamp:
-                # A file this young can be written again without its stamp changing.
-                settled = time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS
-                with open(path, "rb") as file:
-                    digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-                _digests[path] = (stamp if settled else (), digest)
-            return digest
-    return ""
 
 
 def _listing(path: str) -> str:

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 
 from spmdcache.keys.access import accesses
 from spmdcache.keys.bytecode import scan
+from spmdcache.keys.contents import file_digest
 from spmdcache.keys.namespaces import is_own_module
 from spmdcache.keys.origin import is_installed, is_installers, package_of
 from spmdcache.keys.parts import Input, Inputs, text_part
@@ -203,7 +204,7 @@ class Recorder:
             if files.source_text(name) == state:
                 self._add(Input("source of", name), state, frame)
             elif os.path.isfile(path := inspect.getsourcefile(subject) or ""):
-                self._add(Input("file", path), files.file_digest(path), frame)
+                self._add(Input("file", path), file_digest(path), frame)
             else:
                 self.problems[f"the source of {name}"] = "it has no file to be checked against"
 

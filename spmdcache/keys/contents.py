@@ -1,0 +1,41 @@
+"""The digest of a file's content."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import stat
+import time
+
+_SAMPLE = 1 << 18
+_CLOCK_TICK_NS = 2_000_000_000  # the coarsest that file systems stamp files with
+
+# By path: the file's stamp, and what was worked out from it.
+_digests: dict[str, tuple[tuple[int, ...], str]] = {}
+
+
+def file_digest(path: str, *, sampled: bool = False) -> str:
+    """Of a regular file, or else nothing. The file is read again only if it has changed."""
+    with contextlib.suppress(OSError, ValueError):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode):
+            stamp = (sampled, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            known, digest = _digests.get(path, ((), ""))
+            if known != stamp:
+                # A file this young can be written again without its stamp changing.
+                settled = time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS
+                digest = _hash_file(path, status.st_size, sampled)
+                _digests[path] = (stamp if settled else (), digest)
+            return digest
+    return ""
+
+
+def _hash_file(path: str, size: int, sampled: bool) -> str:
+    with open(path, "rb") as file:
+        if sampled and size > 2 * _SAMPLE:
+            # A compiler can be 100 MB. Its two ends hold the build id and the section table.
+            head = file.read(_SAMPLE)
+            file.seek(-_SAMPLE, os.SEEK_END)
+            return hashlib.sha256(b"%d:%b%b" % (size, head, file.read())).hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
