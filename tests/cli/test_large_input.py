@@ -11,6 +11,7 @@ import pytest
 import spmdcache
 from spmdcache.cli import main
 from spmdcache.languages.c import compare as c_compare
+from spmdcache.languages.c.parser import tokenize
 from spmdcache.report import findings
 
 
@@ -78,12 +79,42 @@ def test_the_search_for_lone_numbers_changes_no_kind(a, b, kind, monkeypatch):
     assert spmdcache.compare(a, b).kind == kind
 
 
-def test_c_that_is_too_large_to_parse_is_compared_as_text():
+def test_c_that_is_too_large_to_parse_is_compared_by_tokens_and_as_text():
     renamed = spmdcache.compare(chain(9000), chain(9000, name="u"))
-    assert renamed.kind == "different"
-    assert "only words or names changed" in renamed.evidence
-    assert renamed.evidence.endswith("too large to parse")
+    assert (renamed.kind, renamed.renames["t8999"]) == ("rename", "u8999")
+    changed = spmdcache.compare(chain(9000), chain(9000).replace("+t7;", "+t6;"))
+    assert changed.kind == "different"
+    assert changed.evidence.endswith("too large to parse")
     assert spmdcache.compare(chain(9000), chain(9000, "00000000001")).kind == "last-digits"
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("int f(int x) { return x /* NAME */; }", "formatting"),
+        ("int f(const int *restrict NAME) { return *NAME; } int g(int a) { return a; }", "rename"),
+        ("void f(int *p) { for (int NAME = 0; NAME < 3; ++NAME) { p[NAME] = 0; } }", "rename"),
+        ("int NAME(int x) { return x; }", "different"),
+        ("int f(int x) { return NAME(x); }", "different"),
+        ("int f(int x) { int NAME(int); return NAME(x); }", "different"),
+        ("int f(void) { extern int NAME; return NAME; }", "different"),
+        ("int f(void) { { int NAME; } return NAME; }", "different"),
+        ("int f(int b) { int NAME = 1; { return b; } }", "different"),
+        ("int f(struct s v, int NAME) { return v.NAME; }", "different"),
+        ("#define M a\nint f(int NAME) { return M; }", "different"),
+        ("int f(int NAME) {\n#define M b\nreturn M; }", "different"),
+        ("#define S(x) #x\nchar *f(int NAME) { return S(NAME); }", "different"),
+    ],
+)
+def test_without_a_tree_only_locals_may_be_renamed(text, kind, monkeypatch):
+    monkeypatch.setattr(c_compare, "MAX_TOKENS", 3)
+    assert spmdcache.compare(*(text.replace("NAME", name) for name in "ab")).kind == kind
+
+
+def test_50_000_long_statements_are_within_the_limit_of_the_canonical_form():
+    assert (
+        len(tokenize("void f(int x) {" + ("x = " + "x + " * 10 + "x;") * 50_000 + "}").texts) > 1e6
+    )
 
 
 def test_variants_for_which_there_is_no_time_are_counted(tmp_path, monkeypatch, capsys):

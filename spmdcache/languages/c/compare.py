@@ -1,7 +1,7 @@
 """Classifies how two C files differ, by the mildest rewrite that makes them equal.
 
 Each rewrite needs a tree, which takes some hundred times its source in memory. So long files are
-first searched for a number that settles the matter, and the longest are compared as text.
+first searched for a number that settles the matter, and the longest get no tree.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from spmdcache.languages.c.ordering import arrange
 from spmdcache.languages.c.parser import File, parse_tokens, tokenize
 from spmdcache.languages.c.printer import choose_names, render
 from spmdcache.languages.c.program import Program, build
+from spmdcache.languages.c.spelling import local_renames
 from spmdcache.languages.c.stack import deep_stack
 from spmdcache.languages.c.tokens import FLOAT, NotUnderstood, TooLarge
 from spmdcache.languages.c.tree import Rules, Symbol
@@ -27,6 +28,8 @@ from spmdcache.languages.difference import Difference, Kind, last_digit_ulps, sh
 
 MAX_TOKENS = 100_000  # of a file that is parsed; a table of numbers is one
 MAX_CHARACTERS = 4 << 20
+_MAX_STREAMED = 8 << 20  # characters that are compared token by token
+_FORMATTING = Difference(Kind.FORMATTING, "only blanks, comments or needless brackets differ")
 _LONG = 50_000  # characters; below it, trees are cheap, and tell a cause from its consequences
 
 _FLOAT_LITERAL = re.compile(rf"(?<![\w.]){FLOAT.pattern}")
@@ -89,7 +92,7 @@ def compare_c(a: str, b: str) -> Difference | None:
         if isinstance(found, Difference):
             return found
         if not tokens or size > MAX_CHARACTERS:
-            return _as_text(a, b)
+            return _without_tree(a, b)
         try:
             files = list(map(parse_tokens, tokens))
             return Difference(Kind.IDENTICAL) if a == b else _classify(files, found)
@@ -126,9 +129,11 @@ def _by_numbers(a: str, b: str) -> Difference | Locations | None:
     return _difference(Kind.DIFFERENT, far, {}) if all(far) else lone({})
 
 
-def _as_text(a: str, b: str) -> Difference:
+def _without_tree(a: str, b: str) -> Difference:
     if a == b:
         return Difference(Kind.IDENTICAL)
+    if max(len(a), len(b)) <= _MAX_STREAMED and (renames := local_renames(a, b)) is not None:
+        return Difference(Kind.RENAME, show_renames(renames), renames) if renames else _FORMATTING
     found = compare_text(a, b)
     return dataclasses.replace(found, evidence=f"{found.evidence}; too large to parse")
 
@@ -151,7 +156,7 @@ def _by_bits(files: list[File], rules: Rules) -> Difference | Locations:
     """The kind, if it is one that keeps the bits; else where the files still differ."""
     programs = [build(file, rules) for file in files]
     if render(programs[0]) == render(programs[1]):
-        return Difference(Kind.FORMATTING, "only blanks, comments or needless brackets differ")
+        return _FORMATTING
     pair = _Pair.of(programs)
     if pair.same:
         return Difference(Kind.RENAME, show_renames(pair.renames()), pair.renames())

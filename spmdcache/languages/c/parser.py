@@ -17,6 +17,8 @@ from spmdcache.languages.c.typenames import find_types
 
 _OPENS_LIKE_C = re.compile(r"\ufeff?\s*+(?:[#;\\]|/[/*]|[^\W\d])")
 _MAY_DEFINE_FUNCTION = re.compile(r"\)\s*+[{/\\#]")
+MAX_STATEMENTS = 200_000  # counted by semicolons, which is far quicker than counting tokens
+
 _SEPARATOR = Token("PPPRAGMA", "", 0)
 
 
@@ -32,6 +34,8 @@ class File:
 
 def parse(text: str) -> File:
     """Raises `NotUnderstood` unless the text is complete C that defines a function."""
+    if text.count(";") > MAX_STATEMENTS:
+        raise NotUnderstood("too many statements")
     return parse_tokens(tokenize(text))
 
 

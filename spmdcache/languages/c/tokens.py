@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from spmdcache.languages.c.vocabulary import KEYWORDS, REFUSED
 
 MAX_NESTING = 1000
-MAX_TOKENS = 1_000_000  # the trees take about 700 bytes for each
+MAX_TOKENS = 3_000_000  # the trees take about 700 bytes for each
 
 _STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)++\'"""
 _DECIMAL = r"(?:[0-9]++\.[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?|[0-9]++[eE][-+]?[0-9]++"
@@ -107,6 +107,23 @@ def scan(text: str, most: int = MAX_TOKENS) -> Tokens:
             break
         texts.append(token)
         offsets.append(start)
+    raise NotUnderstood("not made of C's tokens")
+
+
+def stream(text: str) -> Iterator[str]:
+    """The tokens one by one, in little memory. Unlike `scan`, it does not check that they are C."""
+    code = _COMMENT_OR_STRING.sub(_blank_comment, _join_lines(text))
+    position = 0
+    while match := _NEXT.match(code, position):
+        token, position = match[1], match.end()
+        if token is None:
+            return
+        if token[0] == "#":
+            start, position = match.start(1), code.index("\n", position)
+            token = _directive(code, start, position)
+        elif token in REFUSED:
+            break
+        yield token
     raise NotUnderstood("not made of C's tokens")
 
 
