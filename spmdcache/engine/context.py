@@ -19,7 +19,7 @@ from spmdcache.engine import log, scope, threads
 from spmdcache.engine.memory import Memory
 from spmdcache.engine.request import all_counts
 from spmdcache.errors import CollectiveTimeoutError
-from spmdcache.mpi import communicators, pools, runtime, waits
+from spmdcache.mpi import communicators, pools, runtime, serialized, waits
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.settings import Settings
 
@@ -202,9 +202,8 @@ def context_for(source: Any, what: object) -> Context:
 
 def context_of(source: Any, what: object) -> Context:
     """The context of the communicator that `source` stands for. Collective the first time."""
-    if not runtime.may_call():
-        comm, context = None, _without_mpi(source, what)
-    else:
+    comm, context = None, None if runtime.may_call() else _without_mpi(source, what)
+    if context is None:
         comm = communicators.usable(source, what)
         if pools.divides_world(by_default=source is None) and comm == communicators.unwrap(None):
             comm, context = None, _stand_in(_IN_A_POOL)
@@ -216,8 +215,8 @@ def context_of(source: Any, what: object) -> Context:
     return context
 
 
-def _without_mpi(source: Any, what: object) -> Context:
-    """For a worker process, or a thread that MPI's thread level shuts out."""
+def _without_mpi(source: Any, what: object) -> Context | None:
+    """For a worker process, or a thread that MPI's thread level shuts out. None if it is let in."""
     if runtime.is_worker() and not runtime.is_started():
         return _stand_in(runtime.WORKER)
     comm = communicators.peek(source)
@@ -226,6 +225,8 @@ def _without_mpi(source: Any, what: object) -> Context:
     if runtime.is_worker():
         return _stand_in(runtime.WORKER)
     if comm != communicators.alone() and communicators.usable(comm, what).Get_size() > 1:
+        if serialized.is_only_caller():
+            return None
         raise runtime.refuse_thread(what)
     return _stand_in(None)
 

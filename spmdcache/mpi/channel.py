@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from spmdcache.errors import CollectiveTimeoutError
-from spmdcache.mpi import dealing, runtime, waits
+from spmdcache.mpi import dealing, runtime, serialized, waits
 from spmdcache.mpi.pickling import Bytes
 from spmdcache.mpi.signals import Shield
 
@@ -40,6 +40,7 @@ class Channel:
         self.shield: Shield | None = None  # of the call that has its turn
         self.arriving = False  # whether the ranks waited for may not know of the call
         self._any_thread = runtime.allows_threads()
+        self._admitted: Shield | None = None  # of a call whose thread is alone in using MPI
         self._where = where
         self._mpi = runtime.library()
         self._steps = 0
@@ -54,7 +55,10 @@ class Channel:
 
     def check(self, what: object) -> None:
         if not (self._any_thread or runtime.may_call()):
-            raise runtime.refuse_thread(what)
+            is_admitted = self.shield is not None and self.shield is self._admitted
+            if not (is_admitted or serialized.is_only_caller()):
+                raise runtime.refuse_thread(what)
+            self._admitted = self.shield
         if self._stuck is not None:
             raise CollectiveTimeoutError(
                 f"{what}: an earlier call on {self._where} never ended, and MPI cannot cancel it."

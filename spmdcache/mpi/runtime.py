@@ -77,17 +77,15 @@ os.register_at_fork(after_in_child=_forked)
 
 
 def may_call() -> bool:
-    """Whether this thread may call MPI.
-
-    `THREAD_SERIALIZED` allows any one thread, but nothing says when the others are in MPI.
-    """
+    """Whether this thread may call MPI, whatever the others do."""
     return not is_worker() and (_low_level() is None or bool(running().Is_thread_main()))
 
 
 def refuse_thread(what: object) -> SPMDError:
+    unless = " once threads run at the same time" * is_serialized()
     return SPMDError(
-        f"{what}: only the main thread can reach the other ranks, since MPI was started with "
-        f"{_low_level()}\n  make the call there, pass comm=MPI.COMM_SELF, or start MPI with "
+        f"{what}: only the main thread can reach the other ranks{unless}, since MPI was started "
+        f"with {_low_level()}\n  make the call there, pass comm=MPI.COMM_SELF, or start MPI with "
         "THREAD_MULTIPLE (mpi4py.rc.thread_level)"
     )
 
@@ -96,6 +94,10 @@ def refuse_thread(what: object) -> SPMDError:
 def _low_level() -> str | None:
     mpi = running()
     return next((name for name in _LEVELS if getattr(mpi, name) == mpi.Query_thread()), None)
+
+
+def is_serialized() -> bool:
+    return not is_worker() and _low_level() == "THREAD_SERIALIZED"
 
 
 def allows_threads() -> bool:

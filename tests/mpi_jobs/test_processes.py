@@ -257,6 +257,22 @@ def test_threads_below_thread_multiple(launch, level):
         assert later == [[36, 49], 4, 4]
 
 
+def test_one_thread_at_a_time_under_thread_serialized(launch):
+    script = "import mpi4py; mpi4py.rc.thread_level = 'serialized'" + program("""
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        own = spmdcache.cached(lambda n, comm: n + comm.rank)
+        seen = []
+        thread = threading.Thread(target=lambda: seen.append(own(1, world)))
+        thread.start()
+        thread.join()
+        with ThreadPoolExecutor(3) as pool:
+            seen += [pool.submit(own, n, world).result() for n in (2, 3, 1)]
+        report(seen)
+    """)
+    assert launch(script).reports == [[1, 2, 3, 1]] * 2
+
+
 TASKS = """
     from mpi4py.futures import MPICommExecutor, MPIPoolExecutor
 
