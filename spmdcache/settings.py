@@ -125,6 +125,8 @@ _sources: dict[str, OptionSource] = {}
 
 def register_options(prefix: str, source: OptionSource) -> None:
     """Take settings from a host's options too, which users write as `prefix` and the name."""
+    if not (isinstance(prefix, str) and callable(source)):
+        raise TypeError("register_options takes a prefix and source(names)")
     _sources[prefix] = source
 
 

@@ -41,6 +41,8 @@ _agreed_journal: Path | None = None
 
 def register_profiler(profiler: Profiler) -> None:
     """Show the phases of cached calls in a host's profile."""
+    if not all(callable(getattr(profiler, name, None)) for name in ("is_active", "phase")):
+        raise TypeError("register_profiler takes an object with is_active() and phase(name)")
     _profilers.append(profiler)
 
 

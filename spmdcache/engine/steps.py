@@ -33,7 +33,7 @@ class _Step:
 
 @contextlib.contextmanager
 def _meeting(comm: Any, name: str, kind: bytes) -> Iterator[tuple[Context, _Step]]:
-    what, part = _Step(name), text_part(name)
+    what, part = _Step(name), text_part(str(name))
     context = context_for(comm, what)
     with context.turn(what, what):
         claim = bytes.fromhex(part.digest) + kind
@@ -100,19 +100,23 @@ def distinct(comm: Any, name: str, value: T) -> list[tuple[T, list[int]]]:
     """Each distinct `value`, with the ranks that hold it."""
     with _meeting(comm, name, b"kinds") as (context, what):
         ranks = context.ranks
-        digest, error = attempt(lambda: content_digest(value))
-        factions = ranks.report(bytes.fromhex(digest or ""), what, error)
+        factions = _factions(context, value, what)
         if not factions:
             return [(value, list(range(ranks.size)))]
         return list(zip(ranks.from_each(factions, lambda: value, what), factions, strict=True))
 
 
-def split_by(comm: Any, label: str) -> Any:
+def _factions(context: Context, value: object, what: _Step) -> list[list[int]]:
+    digest, error = attempt(lambda: content_digest(value))
+    return context.ranks.report(bytes.fromhex(digest or ""), what, error)
+
+
+def split_by(comm: Any, label: object) -> Any:
     """The communicator of the ranks that gave this label. It is freed with `comm`."""
     if scope.current():
         return communicators.alone()
     with _meeting(comm, "a split", b"split") as (context, what):
-        factions = context.ranks.report(bytes.fromhex(text_part(label).digest), what, None)
+        factions = _factions(context, label, what)
         if not factions:
             return comm
         layout = (split_by, tuple(map(tuple, factions)))

@@ -31,6 +31,8 @@ def step(
     arguments: package versions, and a number to raise when `fn` changes. Without `compare`, strict
     mode checks keys but not results.
     """
+    if not (isinstance(name, str) and name):
+        raise SettingsError(f"name= takes a text such as 'myhost.generate', not {name!r}")
     if identity is None:
         raise SettingsError(f"{name}: identity= takes what identifies the code, such as versions")
     options = Options(key, comm, None, canonical, generate, persist=persist, compare=compare)

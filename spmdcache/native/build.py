@@ -56,6 +56,12 @@ def build(
     program are one library. With `watch`, rank 0 checks the user's own headers and archives at
     each call, which is then collective even when it hits.
     """
+    try:
+        if not (isinstance(source, str) and isinstance(command, CompileCommand)):
+            raise TypeError(f"{name}: build takes the source as a str, and a CompileCommand")
+        command = command.checked()
+    except TypeError as error:
+        refuse(name, comm, error)
     request = Build(name, source_of(source, command, canonical), watch)
     loaded: _Loaded = pipeline.resolve(request, context_for(comm, request))
     return loaded.library
@@ -175,10 +181,16 @@ class Build(Request):
         return entry
 
     def is_current(self, entry: MemoryEntry) -> bool:
+        if self._is_respelled(entry.watched or {}):
+            return False
         if not (entry.watched and self.uses_disk):
             return True
         unchanged = self._scanner.states(entry.watched) == entry.watched
         return unchanged and not self._variables_changed(entry.value)
+
+    def _is_respelled(self, inputs: Inputs) -> bool:
+        """Whether these are the inputs of a build whose spelling counts, and is not this one."""
+        return inputs.get(SPELLING, "unknown") not in ("unknown", self._source.text_digest)
 
     def divergent(self, entry: MemoryEntry) -> Request | None:
         """This rank's variables may ask for another library, unless rank 0 has decided."""
@@ -276,6 +288,13 @@ class Build(Request):
 
     def accept(self, result: PickledResult) -> None:
         own = {each: state for each, state in (self.inputs or {}).items() if is_project(each)}
+        if self._is_respelled(own):
+            raise KeyMismatchError(
+                f"{self.title} was given sources that are spelled differently by different ranks, "
+                "and a macro in your headers can tell them apart\n"
+                "  pass the same text everywhere, or comm=MPI.COMM_SELF",
+                ["argument source"],
+            )
         if SPELLING in own or (self._watch and (any(own.values()) or not self.storable)):
             self._watched |= own if self.storable else dict.fromkeys(own, "unknown")
         if self.variant is self._cpu:

@@ -41,6 +41,19 @@ class CompileCommand(NamedTuple):
         words = (*self.flags, "kernel" + self.suffix, *self.linker, *self.link_flags)
         return f"{shlex.join(self.compiler) or '$CC'} {shlex.join(words)}"
 
+    def checked(self) -> CompileCommand:
+        """This command, with any lists made tuples. Raises `TypeError` if it is not one."""
+        if not (isinstance(self.suffix, str) and self.suffix.startswith(".")):
+            raise TypeError(f"CompileCommand: suffix takes '.c' or the like, not {self.suffix!r}")
+        fields = self._asdict()
+        for name, words in fields.items():
+            if name == "suffix":
+                continue
+            if not (isinstance(words, (tuple, list)) and all(isinstance(w, str) for w in words)):
+                raise TypeError(f"CompileCommand: {name} takes a tuple of strings, not {words!r}")
+            fields[name] = tuple(words)
+        return CompileCommand(**fields)
+
     def key_texts(self) -> dict[str, str]:
         """Include folders count through the headers found in them, so a project can move."""
         command = self.with_include_dirs(lambda folder: "...")
