@@ -27,6 +27,7 @@ _AUDITED = frozenset(
 )
 # Before 3.12 each call costs, so only a small generation is followed call by call.
 _MOST_EVENTS = 5000
+_PACKAGE = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "")
 
 
 class Listener(Protocol):
@@ -62,8 +63,10 @@ def remove(listener: Listener) -> None:
     with _lock:
         listeners.remove(listener)
         is_nested = any(each.hears(threading.get_ident()) for each in listeners)
-        if type(sys.getprofile()) is _Profile and not is_nested:
-            sys.setprofile(None)
+        if type(profile := sys.getprofile()) is _Profile:
+            if not is_nested:
+                sys.setprofile(None)
+            profile.ours = profile.outer.pop() if profile.outer else None
         if not listeners:
             _uninstall()
 
@@ -103,16 +106,28 @@ def _monitor(code: types.CodeType, offset: int) -> object:
 
 class _Profile:
     def __init__(self) -> None:
-        self._left = _MOST_EVENTS
+        self._left: float = _MOST_EVENTS
         self.told: dict[int, types.CodeType] = {}
+        # The frame in which the generator has called us. That work counts for a tenth.
+        self.ours: types.FrameType | None = None
+        self.outer: list[types.FrameType | None] = []  # the same, of the generators around it
 
     def __call__(self, frame: types.FrameType, event: str, argument: object) -> None:
-        self._left -= 1
+        self._left -= 1 if self.ours is None else 0.1
         if self._left < 0:
             sys.setprofile(None)
             tell("untraced")
-        elif event == "call" and id(code := frame.f_code) not in self.told and _started(frame):
-            self.told[id(code)] = code
+        elif event == "call":
+            if self.ours is None and _is_ours(frame) and not _is_ours(frame.f_back):
+                self.ours = frame
+            if id(code := frame.f_code) not in self.told and _started(frame):
+                self.told[id(code)] = code
+        elif frame is self.ours and event == "return":
+            self.ours = None
+
+
+def _is_ours(frame: types.FrameType | None) -> bool:
+    return frame is not None and frame.f_code.co_filename.startswith(_PACKAGE)
 
 
 def _follow_calls() -> bool:
@@ -130,6 +145,8 @@ def _follow_calls() -> bool:
         sys.setprofile(_Profile())
     elif type(profile) is _Profile:
         profile.told.clear()
+        profile.outer.append(profile.ours)
+        profile.ours = None
     return type(sys.getprofile()) is _Profile
 
 
