@@ -24,8 +24,19 @@ def register_packages(*packages: str) -> None:
     Keys then identify them by version, or a checkout by its files, and messages give the line
     of the user's program that called into them.
     """
+    _require_names("register_packages", packages)
     host_packages.update(packages)
     is_installed.cache_clear()
+
+
+def _require_names(function: str, packages: tuple[object, ...]) -> None:
+    for each in packages:
+        if not isinstance(each, str):
+            example = package_of(each.__name__) if isinstance(each, ModuleType) else "myhost"
+            raise TypeError(
+                f"{function} takes the name of each package, not a {type(each).__name__}: "
+                f"write {function}({example!r})"
+            )
 
 
 def package_of(module_name: object) -> str:
@@ -61,6 +72,7 @@ def is_installed(package: str) -> bool:
 
 def checkouts(*packages: str) -> tuple[ModuleType, ...]:
     """Those of `packages` that are being worked on. In a key, each stands for its source."""
+    _require_names("checkouts", packages)
     edited = (name for name in packages if (path := location(name)) and not is_installers(path))
     return tuple(map(importlib.import_module, edited))
 
