@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import os
@@ -16,7 +17,7 @@ from spmdcache.engine.memory import Memory, MemoryEntry
 from spmdcache.engine.request import Origin, Request
 from spmdcache.engine.scope import Scope
 from spmdcache.engine.signature import Values
-from spmdcache.errors import UnkeyableError
+from spmdcache.errors import SPMDError, UnkeyableError
 from spmdcache.keys.parts import Input, Inputs, Part, combine, hexdigest, show, text_part
 from spmdcache.keys.record.generation import Generation
 from spmdcache.keys.record.recorder import inherit
@@ -24,6 +25,7 @@ from spmdcache.keys.record.subject import Record, inputs_of, phrase
 from spmdcache.keys.states import State
 from spmdcache.keys.values import ATOMS
 from spmdcache.languages import canonical
+from spmdcache.mpi import signals
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.mpi.pickling import PickledResult
 from spmdcache.settings import Strictness
@@ -34,6 +36,8 @@ class Call(Request):
 
     _own_inputs: Inputs | None = None  # the record of this rank's own run, if there was one
     _effects: effects.Effects | None = None
+    _changed_behind_key = False  # an argument that key= stands for; the result is still stored
+    _raised = False  # a host's step, in a way that the same call would again
     _was_stale = False
     ran = False
     changed_attributes: Mapping[str, list[str]] = {}  # by argument
@@ -172,8 +176,10 @@ class Call(Request):
 
     def remember(self, memory: Memory, size: int, verified: Strictness) -> MemoryEntry:
         self.producer.identity.changes = []
+        if self._effects is not None or self._changed_behind_key:
+            self.producer.has_effects = True
         if self._effects is not None:
-            effects.commit(self._effects, self, memory)
+            effects.drop_readers(self._effects, memory)
         inputs = self.inputs if self._own_inputs is None else self._own_inputs
         subject = self.producer.subject
         record = Record(subject, inputs) if subject and inputs else None
@@ -256,16 +262,27 @@ class Call(Request):
     def _run(self, scope: Scope) -> tuple[Any, Any]:
         """Run the function, and learn what it used and what it changed."""
         self.ran, subject = True, self.producer.subject
-        if subject is None:
-            outputs = scope.run(self._generate)
-            self._effects = effects.of(self, ()) if self.size > 1 else None
-        else:
-            given = self.producer.signature.split(self.args, self.kwargs)
-            generation = Generation(subject, self.found, *given)
-            outputs = scope.run(lambda: generation.run(self._generate))
+        generation = outline = None
+        work = self._generate
+        if subject is not None:
+            named, ignored = self.producer.signature.split(self.args, self.kwargs)
+            generation = Generation(subject, self.found, named, ignored)
+            work = functools.partial(generation.run, work)
+            alone = self.size > 1 and not (self.verify or self.policy.together)
+            if alone and self.producer.options.key is not None:
+                outline = effects.Outline(named.values())
+        try:
+            outputs = scope.run(work)
+        except BaseException as error:
+            # A signal may have ended work that has no end, which other ranks must not start.
+            if not signals.is_interruption(error):
+                self._raised = subject is None and _will_recur(error)
+                with contextlib.suppress(Exception):  # it may have left them in no state to look at
+                    self._find_effects(generation, outline)
+            raise
+        self._find_effects(generation, outline)
+        if generation is not None:
             self._own_inputs = generation.inputs
-            self.changed_attributes = generation.changed_attributes
-            self._effects = effects.of(self, generation.changes)
             for name, reason in list(generation.problems.items())[:1]:
                 self.unstored_because = (
                     f"{name} cannot be keyed ({reason}). Name it in ignore=[...] if it cannot "
@@ -275,6 +292,23 @@ class Call(Request):
         if self._effects is not None:
             self.unstored_because = self._effects.explanation()
         return outputs
+
+    def _find_effects(self, generation: Generation | None, outline: effects.Outline | None) -> None:
+        self._changed_behind_key = outline is not None and outline.has_changed()
+        if generation is not None:
+            self.changed_attributes = generation.changed_attributes
+            self._effects = effects.of(self, generation.changes)
+        elif self.size > 1:
+            self._effects = effects.of(self, ())
+
+    def _repeat(self) -> None:
+        """Run the function for its side effects alone. The outcome is another rank's."""
+        with levelling.counting(self):
+            try:
+                copy.copy(self)._run(self.scope())
+            except BaseException as error:
+                if signals.is_interruption(error):
+                    raise
 
     def changed_parts(self) -> list[str]:
         """The arguments and the captures in the key that are no longer as they were."""
@@ -297,20 +331,24 @@ class Call(Request):
         inputs = self.inputs and {
             u: state for u, state in self.inputs.items() if u.kind != "unkeyable"
         }
-        if inputs or self._effects or self.unstored_because:
-            return inputs, self._effects, self.unstored_because
+        if inputs or self._effects or self._changed_behind_key or self.unstored_because:
+            return inputs, self._effects, self._changed_behind_key, self.unstored_because
         return None
 
     def learn(self, note: Any) -> None:
-        self.inputs, self._effects, self.unstored_because = note
+        self.inputs, self._effects, self._changed_behind_key, self.unstored_because = note
 
     def accept(self, result: PickledResult) -> None:
         self.value, subject = result.value, self.producer.subject
+        if result.note is None:  # two ranks may have taken one call of a batch, and the other won
+            self._changed_behind_key = False
         if self._effects is not None and not self.ran:
-            agreed = self._effects, self.unstored_because
+            agreed = self._effects, self._changed_behind_key, self.unstored_because
             with levelling.counting(self):
                 self._run(self.scope())  # for its side effects, so that all ranks stay level
-            self._effects, self.unstored_because = agreed
+            self._effects, self._changed_behind_key, self.unstored_because = agreed
+        elif self._changed_behind_key and not self.ran:
+            self._repeat()
         if subject is None:
             return
         if result.tag != Origin.DISK and self.uses_disk:
@@ -334,6 +372,26 @@ class Call(Request):
             else:
                 self.inputs = {**self.inputs, **{u: own[u] for u in own if u.kind == "unkeyable"}}
 
+    # Failing.
+
+    def aftermath(self) -> object:
+        left = self._effects, self._changed_behind_key, self._raised
+        return left if any(left) else None
+
+    def catch_up(self, aftermath: Any) -> None:
+        self._effects, self._changed_behind_key, self._raised = aftermath
+        if (self._effects or self._changed_behind_key) and not self.ran:
+            self._repeat()
+
+    def abandon(self, memory: Memory) -> None:
+        if self._effects is not None:
+            effects.drop_readers(self._effects, memory)
+        if self._raised and self._ranks.rank == 0:
+            with contextlib.suppress(Exception):  # all ranks must end with the step's own error
+                disk.save_failure(self)
+
+    # Comparing.
+
     def comparable(self, code: Any) -> Any:
         options = self.producer.options
         if not options.compare:
@@ -341,3 +399,8 @@ class Call(Request):
         if options.canonical == "compare":
             return canonical.canonicalize(code)
         return canonical.for_comparison(code) if options.canonical is True else code
+
+
+def _will_recur(error: BaseException) -> bool:
+    """Whether a step's error follows from its arguments, and not from the machine or the job."""
+    return isinstance(error, Exception) and not isinstance(error, (OSError, MemoryError, SPMDError))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from spmdcache.engine import disk
 from spmdcache.engine.request import Request
 from spmdcache.engine.site import call_site
-from spmdcache.engine.strategies import Results, produce, share
+from spmdcache.engine.strategies import Commit, produce, share
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.mpi.pickling import PickledResult, attempt
 
@@ -29,23 +29,27 @@ class Batch:
         return f"{self.name} over {self._count} calls at {call_site()}"
 
 
-def dealt(requests: Sequence[Request], ranks: Collectives, what: object) -> Results:
+def dealt(requests: Sequence[Request], ranks: Collectives, what: object, commit: Commit) -> None:
     """Each rank takes the next request when it is free."""
-    return _deal(requests, ranks, what, lambda todo: ranks.deal(todo, what))
+    _deal(requests, ranks, what, lambda todo: ranks.deal(todo, what), commit)
 
 
-def by_variant(request: Request, variants: Mapping[str, list[int]], ranks: Collectives) -> Results:
+def by_variant(
+    request: Request, variants: Mapping[str, list[int]], ranks: Collectives, commit: Commit
+) -> None:
     """The first rank of each variant produces for the others, and rank 0 stores for all."""
     firsts = [members[0] for members in variants.values()]
 
     def own(todo: list[int]) -> contextlib.AbstractContextManager[list[int]]:
         return contextlib.nullcontext([index for index in todo if firsts[index] == ranks.rank])
 
-    return _deal([*map(request.for_variant, variants)], ranks, request, own)
+    _deal([*map(request.for_variant, variants)], ranks, request, own, commit)
 
 
-def _deal(requests: Sequence[Request], ranks: Collectives, what: object, deal: _Dealer) -> Results:
-    """What was produced before a failure is yielded before that is raised."""
+def _deal(
+    requests: Sequence[Request], ranks: Collectives, what: object, deal: _Dealer, commit: Commit
+) -> None:
+    """What was produced before a failure is committed before that is raised."""
     outcomes: dict[int, _Outcome] = {}
 
     def load_all() -> dict[int, object]:
@@ -84,6 +88,6 @@ def _deal(requests: Sequence[Request], ranks: Collectives, what: object, deal: _
             if result is None:
                 errors.append(error)
             else:
-                yield requests[index], result
+                commit(requests[index], result)
     for error in filter(None, errors):
         raise error

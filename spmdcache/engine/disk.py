@@ -35,7 +35,11 @@ def load(request: Request) -> PickledResult | None:
     if not request.uses_disk or _is_deferred(request):
         return None
     result = find(request)
-    if result is None and request.frozen and not _is_never_stored(request):
+    if (
+        result is None
+        and request.frozen
+        and not (_is_never_stored(request) or _has_raised(request))
+    ):
         raise CacheMissError(
             f"{request} is not in the cache, and SPMD_FROZEN forbids generating it\n"
             f"  why: {explain_miss(request)}\n"
@@ -79,6 +83,17 @@ def save(request: Request, result: PickledResult) -> None:
             request.outer.pending.append(work)
         else:
             work()
+
+
+def save_failure(request: Request) -> None:
+    """A host may catch a step's error and go another way, which a frozen run must take too."""
+    if request.uses_disk and request.policy.persist and not request.frozen:
+        jot(request.policy.settings, f"{request.producer.name}.raised", request.stored_parts, True)
+
+
+def _has_raised(request: Request) -> bool:
+    name = f"{request.producer.name}.raised"
+    return bool(recall(request.policy.settings, name, request.stored_parts))
 
 
 def discard(request: Request, inputs: Inputs | None) -> bool:

@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+import collections
+import functools
+import itertools
+import types
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spmdcache.engine.function import CachedFunction, functions
 from spmdcache.engine.memory import Memory
+from spmdcache.keys.attributes import attributes
 from spmdcache.keys.code import is_argument_class
 from spmdcache.keys.namespaces import holder_of
 from spmdcache.keys.record import history
 from spmdcache.keys.record.generation import Change
 from spmdcache.keys.record.snapshot import Snapshot
 from spmdcache.keys.record.walk import Walk
+from spmdcache.keys.values import ATOMS, is_ambient
 
 if TYPE_CHECKING:
     from spmdcache.engine.call import Call
+
+_MOST_OBJECTS = 5000
+_CONTAINERS = (dict, list, tuple, set, collections.deque)
+_CODE = (type, types.ModuleType, types.FunctionType)
 
 
 class Effects(NamedTuple):
@@ -37,6 +47,44 @@ class Effects(NamedTuple):
         )
 
 
+class Outline:
+    """What arguments that `key=` stands for hold, to tell whether a generation changes them.
+
+    They may be huge or have no key, so only the nearest objects are noted, by identity.
+    """
+
+    def __init__(self, arguments: Iterable[object]) -> None:
+        self._members: dict[int, tuple[object, list[object]]] = {}
+        waiting = collections.deque(arguments)
+        while waiting and len(self._members) < _MOST_OBJECTS:
+            value = waiting.popleft()
+            if type(value) in ATOMS or id(value) in self._members:
+                continue
+            if not (issubclass(type(value), _CODE) or is_ambient(value)):
+                self._members[id(value)] = value, (members := _members(value))
+                if len(waiting) < _MOST_OBJECTS:
+                    waiting += (each for each in members if type(each) not in ATOMS)
+
+    def has_changed(self) -> bool:
+        return any(
+            [*map(id, was)] != [*map(id, _members(value))] for value, was in self._members.values()
+        )
+
+
+def _members(value: Any) -> list[object]:
+    """Without the values of cached properties, which no key holds."""
+    cls = type(value)
+    found = [
+        item
+        for name, item in attributes(value).items()
+        if not isinstance(getattr(cls, str(name), None), functools.cached_property)
+    ]
+    if base := next((each for each in _CONTAINERS if issubclass(cls, each)), None):
+        items = dict.values(value) if base is dict else base.__iter__(value)
+        found += itertools.islice(items, _MOST_OBJECTS)
+    return found
+
+
 def of(call: Call, changes: Iterable[Change]) -> Effects | None:
     """Look again at what `call` was given, now that it has run."""
     changed = [_detailed(call, part) for part in call.changed_parts()]
@@ -49,16 +97,15 @@ def of(call: Call, changes: Iterable[Change]) -> Effects | None:
     return Effects((*dict.fromkeys(changed),), (*dict.fromkeys(readers),)) if changed else None
 
 
-def commit(effects: Effects, call: Call, memory: Memory) -> None:
+def drop_readers(effects: Effects, memory: Memory) -> None:
     """On every rank: drop the results that are now out of date."""
-    call.producer.has_effects = True
     for name in effects.readers:
         memory.clear(lambda producer: producer.name == name)  # noqa: B023
 
 
 def _detailed(call: Call, part: str) -> str:
-    attributes = call.changed_attributes.get(part.removeprefix("argument "), ())
-    return f"its {part}" + (f" ({', '.join(attributes[:3])})" if attributes else "")
+    names = call.changed_attributes.get(part.removeprefix("argument "), ())
+    return f"its {part}" + (f" ({', '.join(names[:3])})" if names else "")
 
 
 def _readers(writer: CachedFunction, change: Change) -> list[str]:

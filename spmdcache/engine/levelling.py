@@ -9,9 +9,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from spmdcache.engine.request import Request
+from spmdcache.engine.request import Origin, Request
 from spmdcache.languages import counters
 from spmdcache.mpi import communicators
+from spmdcache.mpi.collectives import Collectives
 from spmdcache.mpi.pickling import PickledResult, attempt, pack
 
 _Work = Callable[[], PickledResult]
@@ -22,7 +23,7 @@ class _Drawn(NamedTuple):
     """Travels in place of a result's note."""
 
     steps: counters.Counts
-    note: object
+    note: object  # the result's, or the aftermath of a failure
     failed: bool
 
 
@@ -41,29 +42,39 @@ def counting(request: Request) -> Iterator[None]:
         request.drawn = {name: steps for name, steps in moved.items() if steps > 0}
 
 
-def levelled(request: Request, work: _Work, accept: _Accept) -> tuple[_Work, _Accept]:
-    """The two halves of sharing a result, with what its producer drew sent along."""
+def from_rank(
+    request: Request, ranks: Collectives, source: int, work: _Work, accept: _Accept
+) -> PickledResult:
+    """Share a result or a failure, with what its producer drew and changed sent along."""
     failures: list[BaseException] = []
 
     def send() -> PickledResult:
         result, error = attempt(work)
-        if error is not None:
-            if not request.drawn:
-                raise error
-            failures.append(error)  # raised in `receive`, so that the others are still told
-        result = result or pack(None, request)
-        drawn = _Drawn(dict(request.drawn), result.note, error is not None)
-        return result._replace(note=drawn) if request.drawn else result
+        if result is not None:
+            drawn = _Drawn(dict(request.drawn), result.note, failed=False)
+            return result._replace(note=drawn) if request.drawn else result
+        assert error is not None
+        aftermath = request.aftermath()
+        if aftermath is None and not request.drawn:
+            raise error
+        failures.append(error)
+        return pack(None, request)._replace(note=_Drawn(dict(request.drawn), aftermath, True))
 
     def receive(result: PickledResult) -> None:
-        if failures:
-            raise failures.pop()
         if not isinstance(drawn := result.note, _Drawn):
             return accept(result)
         try:
-            return None if drawn.failed else accept(result._replace(note=drawn.note))
-        finally:  # afterwards, since accepting may run the generator here too
-            owed = {name: n - request.drawn.get(name, 0) for name, n in drawn.steps.items()}
-            counters.advance(communicators.usable(request.comm, request), owed)
+            if not drawn.failed:
+                accept(result._replace(note=drawn.note))
+            elif drawn.note is not None:
+                request.catch_up(drawn.note)
+        finally:  # afterwards, since the generator may have run here too
+            if drawn.steps:
+                owed = {name: n - request.drawn.get(name, 0) for name, n in drawn.steps.items()}
+                counters.advance(communicators.usable(request.comm, request), owed)
 
-    return send, receive
+    result = ranks.from_rank(source, send, request, receive, Origin.DISK)
+    if isinstance(result.note, _Drawn) and result.note.failed:
+        # A vote of its own: in the last one, a failed rank would wait only until the deadline.
+        ranks.report(b"", request, failures.pop() if failures else None)
+    return result

@@ -9,15 +9,18 @@ A `Request` says what is produced, and a strategy who produces it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from spmdcache.engine import agreement, dealing, disk, observers, strategies, strict
 from spmdcache.engine.context import Context
 from spmdcache.engine.memory import MemoryEntry
 from spmdcache.engine.request import Origin, Request
-from spmdcache.engine.strategies import Results
+from spmdcache.engine.strategies import Commit
 from spmdcache.mpi.pickling import PickledResult
+
+_Strategy = Callable[[Commit], None]
 
 
 def resolve(request: Request, context: Context) -> Any:
@@ -31,15 +34,18 @@ def resolve(request: Request, context: Context) -> Any:
             entry = entry if hit else None
         if entry is not None:
             _serve(request, entry, None)
-        elif variants:
-            _miss(dealing.by_variant(request, variants, ranks), context, request)
-        elif request.verify:
-            _miss(strict.compared(request, context), context, request)
-        elif request.policy.together:
-            _miss(strategies.together(request, ranks), context, request)
         else:
-            _miss(strategies.on_root(request, ranks), context, request)
+            _miss(_strategy(request, variants, context), [request], context, request)
     return _value(request, context)
+
+
+def _strategy(request: Request, variants: dict[str, list[int]], context: Context) -> _Strategy:
+    if variants:
+        return functools.partial(dealing.by_variant, request, variants, context.ranks)
+    if request.verify:
+        return functools.partial(strict.compared, request, context)
+    strategy = strategies.together if request.policy.together else strategies.on_root
+    return functools.partial(strategy, request, context.ranks)
 
 
 def resolve_all(requests: Sequence[Request], context: Context) -> list[Any]:
@@ -59,18 +65,22 @@ def resolve_all(requests: Sequence[Request], context: Context) -> list[Any]:
         if alike or policy.settings.frozen or (policy.strict and any(entries.values())):
             return [resolve(request, context) for request in requests]  # there is nothing to deal
         if first := [each for each in requests if missing.get(each.slot) is each]:
-            _miss(dealing.dealt(first, ranks, what), context, what)
+            _miss(functools.partial(dealing.dealt, first, ranks, what), first, context, what)
         for request in requests:
             if (twin := missing.get(request.slot)) is not request:
                 _serve(request, twin.entry if twin else entries[request.slot], None)
     return [_value(request, context) for request in requests]
 
 
-def _miss(results: Results, context: Context, what: object) -> None:
+def _miss(strategy: _Strategy, requests: Sequence[Request], context: Context, what: object) -> None:
     """Run a strategy, which loads or produces each result and shares it, and commit them."""
     context.ranks.confirm(what)
-    for request, result in results:
-        _commit(request, result, context)
+    try:
+        strategy(functools.partial(_commit, context=context))
+    except BaseException:
+        for request in requests:
+            request.abandon(context.memory)
+        raise
 
 
 def _commit(request: Request, result: PickledResult, context: Context) -> None:

@@ -228,6 +228,18 @@ class Request:
         """Set `value` from the shared result. If it fails on any rank, the call fails on all."""
         self.value = result.value
 
+    # Failing.
+
+    def aftermath(self) -> object:
+        """What a failure on this rank has left behind, if the others must `catch_up` with it."""
+        return None
+
+    def catch_up(self, aftermath: Any) -> None:
+        """Become like the rank that failed."""
+
+    def abandon(self, memory: Memory) -> None:
+        """On every rank, when the call or its batch has failed."""
+
     # Comparing and recording.
 
     def recorded(self) -> tuple[str, Mapping[str, Part], Any]:

@@ -1,11 +1,12 @@
 """Who produces a missing result. See also `strict.py` and `dealing.py`.
 
-A strategy is collective. It yields each result once all ranks hold it.
+A strategy is collective. It calls `commit` with each result once all ranks hold it. It cannot
+yield them instead: Python would turn a producer's `StopIteration` into a `RuntimeError`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from spmdcache.engine import disk, levelling, log
 from spmdcache.engine.observers import phase
@@ -15,15 +16,19 @@ from spmdcache.mpi import communicators
 from spmdcache.mpi.collectives import Collectives, Outdated
 from spmdcache.mpi.pickling import Bytes, PickledResult, attempt, pack
 
-Results = Iterator[tuple[Request, PickledResult]]
+Commit = Callable[[Request, PickledResult], None]
 
 
-def on_root(request: Request, ranks: Collectives) -> Results:
+def on_root(request: Request, ranks: Collectives, commit: Commit) -> None:
     """Rank 0 loads or produces."""
-    yield request, share(request, ranks, lambda: disk.load(request) or produce(request))
+    commit(request, _from_root(request, ranks))
 
 
-def together(request: Request, ranks: Collectives) -> Results:
+def _from_root(request: Request, ranks: Collectives) -> PickledResult:
+    return share(request, ranks, lambda: disk.load(request) or produce(request))
+
+
+def together(request: Request, ranks: Collectives, commit: Commit) -> None:
     """For generators that communicate: unless rank 0 can load it, all ranks run them."""
     require_ranks(request, ranks)
     stored: list[PickledResult] = []
@@ -39,7 +44,7 @@ def together(request: Request, ranks: Collectives) -> Results:
         ranks.report(b"", request, error, together=True)
         return share(request, ranks, lambda: pickled(request, value))
 
-    yield request, run()
+    commit(request, run())
 
 
 def require_ranks(request: Request, ranks: Collectives) -> None:
@@ -87,12 +92,11 @@ def share(
         sent.append(result.payload)
         return result if (note := request.note()) is None else result._replace(note=note)
 
-    send, receive = levelling.levelled(request, noted, accept)
     try:
         with phase("broadcast"):
-            return ranks.from_rank(source, send, request, receive, Origin.DISK)
+            return levelling.from_rank(request, ranks, source, noted, accept)
     except Outdated as error:
         if sent:
             log.logger.info("ignoring a stored entry: %s", error)
             request.outdated += tuple(sent)
-    return again() if again else next(on_root(request, ranks))[1]
+    return again() if again else _from_root(request, ranks)

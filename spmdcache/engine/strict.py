@@ -11,7 +11,7 @@ from spmdcache.engine.context import Context
 from spmdcache.engine.observers import phase
 from spmdcache.engine.request import Origin, Request
 from spmdcache.engine.site import call_site, frames_to_caller
-from spmdcache.engine.strategies import Results, pickled, require_ranks, share
+from spmdcache.engine.strategies import Commit, pickled, require_ranks, share
 from spmdcache.errors import (
     CodeMismatchError,
     CodeMismatchWarning,
@@ -49,7 +49,7 @@ class Subject(NamedTuple):
     settings: Settings
 
 
-def compared(request: Request, context: Context) -> Results:
+def compared(request: Request, context: Context, commit: Commit) -> None:
     """The strategy: all ranks produce. Rank 0's result is stored if nothing differs from it."""
     ranks, policy = context.ranks, request.policy
     if policy.together:
@@ -95,14 +95,14 @@ def compared(request: Request, context: Context) -> Results:
             raise CodeMismatchError(*mismatch)
     if mismatch is not None:  # only warned of, so it must still fail a later strict=True
         request.storable = False
-        yield request, result
+        commit(request, result)
         object_to(mismatch, policy.verify)
         return
     _note_repair(request, output, ranks)
     if ranks.rank == 0 and result.tag == Origin.PRODUCED:
         disk.log_miss(request)
     request.verify = True
-    yield request, result
+    commit(request, result)
     for save in scope.pending:
         save()
 

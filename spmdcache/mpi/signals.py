@@ -15,6 +15,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeVar
@@ -149,6 +150,12 @@ def interruptible(work: Callable[[], T]) -> T:
 def is_handling() -> bool:
     """Whether this is a signal's handler, and not the code that it has interrupted."""
     return _innermost(None, _Handler.__call__) is not None
+
+
+def is_interruption(error: BaseException) -> bool:
+    """Whether `error` came from a signal's handler, and not from the work that it ended."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_code is _Handler.__call__.__code__ for frame, _ in frames)
 
 
 def _innermost(wanted: FrameType | None, function: Any) -> FrameType | None:

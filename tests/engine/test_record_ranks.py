@@ -1,12 +1,15 @@
 """Changes that only some ranks know of, and generators with side effects."""
 
 import collections
+import functools
 import os
+import signal
+import time
 
 import jinja2
 import pytest
 
-from spmdcache import KeyMismatchError, cached, configure
+from spmdcache import KeyMismatchError, cached, configure, host
 
 pytestmark = pytest.mark.mpi
 
@@ -112,6 +115,119 @@ def test_all_ranks_run_a_generator_that_changes_its_argument(comm, caplog):
         assert (element._table, [*element.seen]) == ([0, 1], [1, 2, 3, 4, 5])
     assert len(caplog.messages) == (comm.rank == 0)
     assert all("(_table, seen)" in text and "key=" in text for text in caplog.messages)
+
+
+@pytest.mark.parametrize("options", [{}, {"strict": True}, {"generate": "all"}])
+def test_stop_iteration_keeps_its_type(comm, options):
+    def first(items):
+        return next(iter(items))
+
+    function = cached(first, comm=comm, **options)
+    calls = [
+        lambda: function(()),
+        lambda: function.map([(1,), (), (2,)]),
+        cached(lambda: function(()), comm=comm, **options),
+        lambda: cached(len, comm=comm, key=first, **options)(()),
+        lambda: host.step(first, name="toy.first", identity=1, comm=comm)(()),
+        lambda: host.from_root(comm, "first", lambda: first(())),
+        lambda: host.on_every_rank(comm, "first", lambda: first(range(comm.rank))),
+    ]
+    for call in calls:
+        with pytest.raises(StopIteration):
+            call()
+
+
+@pytest.mark.parametrize("options", [{}, {"key": lambda element, n: n}, {"strict": True}])
+def test_a_generator_that_changes_its_argument_and_fails_leaves_the_ranks_level(comm, options):
+    @cached(comm=comm, **options)
+    def kernel(element, n):
+        element.seen[n] += element.table[1]
+        if n % 2:
+            raise ValueError(f"odd on {comm.rank}")
+        return n or (each for each in ())
+
+    element, size = Element(), cached(lambda element: len(element.seen), comm=comm)
+    with pytest.raises(ValueError, match="odd on 0"):
+        kernel(element, 1)
+    assert (size(element), element._table) == (1, [0, 1])
+    with pytest.raises(ValueError, match="odd"):
+        kernel.map([element], [3])
+    with pytest.raises(Exception, match="does not pickle"):
+        kernel(element, 0)
+    assert (kernel(element, 2), size(element)) == (2, 4)
+    assert element.seen == {1: 1, 3: 1, 0: 1, 2: 1}
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_what_a_failed_generator_added_is_read_on_every_rank(comm, strict):
+    declarations = []
+
+    @cached(comm=comm, strict=strict)
+    def declare(name):
+        declarations.append(name)
+        raise ValueError(name)
+
+    header = cached(lambda: " ".join(declarations), comm=comm)
+    assert header() == ""
+    with pytest.raises(ValueError, match="u"):
+        declare("u")
+    assert (header(), declarations) == ("u", ["u"])
+
+
+def test_a_failed_rank_waits_past_the_deadline_for_those_that_catch_up(comm):
+    @cached(comm=comm)
+    def kernel(element):
+        time.sleep(2 * element.table[comm.rank > 0])
+        raise ValueError("late")
+
+    comm.Barrier()
+    with configure(timeout=1.5):
+        assert host.settings_of(comm).timeout == 1.5
+        with pytest.raises(ValueError, match="late"):
+            kernel(Element())
+
+
+def test_a_generator_that_a_signal_ended_is_not_started_elsewhere(comm):
+    def expire(number, frame):
+        raise TimeoutError
+
+    @cached(comm=comm)
+    def endless(element):
+        element.seen[0] += 1
+        signal.raise_signal(signal.SIGUSR2)
+
+    element, before = Element(), signal.signal(signal.SIGUSR2, expire)
+    try:
+        with pytest.raises(TimeoutError):
+            endless(element)
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert len(element.seen) == (comm.rank == 0)
+
+
+def test_an_argument_behind_a_key_stays_level_and_the_result_is_stored(comm, caplog):
+    last = cached(lambda given, n: given["all"][n].table[-1], comm=comm, key=lambda given, n: n)
+    count = cached(lambda given: len(given["all"]), comm=comm)
+    for misses, settings in ((4, {}), (0, {}), (0, {"frozen": True})):
+        last.cache_clear()
+        given = {"all": [Element() for _ in range(100)]}
+        with configure(**settings):
+            assert [*last.map([given] * 3, range(3)), last(given, 99)] == [1] * 4
+        assert count(given) == 100
+        assert last.cache_info().misses == misses
+        assert sum(each._table is not None for each in given["all"]) == misses
+    assert caplog.text == ""
+
+
+def test_a_cached_property_behind_a_key_is_filled_on_one_rank(comm):
+    class Rule:
+        @functools.cached_property
+        def points(self):
+            return [0.5]
+
+    rule = Rule()
+    assert cached(lambda rule: rule.points, comm=comm, key=lambda rule: 0)(rule) == [0.5]
+    assert ("points" in vars(rule)) == (comm.rank == 0)
 
 
 def test_an_argument_elsewhere_that_a_generator_captures_stays_level(comm):

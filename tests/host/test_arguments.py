@@ -2,7 +2,7 @@
 
 import pytest
 
-from spmdcache import SettingsError, host
+from spmdcache import CacheMissError, SettingsError, configure, host
 
 PRELUDE = """
     from mpi4py import MPI
@@ -53,6 +53,29 @@ def test_a_bad_registration_fails_then_and_not_at_some_later_call():
         host.register_profiler(object())
     with pytest.raises(TypeError, match="prefix"):
         host.register_options("myhost_", {})
+
+
+@pytest.mark.parametrize("function", [host.checkouts, host.register_packages])
+def test_packages_are_given_by_name(function):
+    with pytest.raises(TypeError, match=rf"not a module: write {function.__name__}\('pytest'\)"):
+        function(pytest)
+    with pytest.raises(TypeError, match="not a list"):
+        function(["pytest"])
+
+
+@pytest.mark.mpi
+def test_a_step_that_raised_while_warming_raises_the_same_when_frozen(comm):
+    def refuse(n):
+        raise (NotImplementedError if n else OSError)(n)
+
+    step = host.step(refuse, name="toy.refuse", identity=1, comm=comm)
+    for call in (lambda: step(1), lambda: step.map([2]), lambda: step(0)):
+        with pytest.raises((NotImplementedError, OSError)):
+            call()
+    with configure(frozen=True):
+        for n, error in enumerate([CacheMissError, *[NotImplementedError] * 2, CacheMissError]):
+            with pytest.raises(error):
+                step(n)
 
 
 @pytest.mark.parametrize("name", ["", 3])
