@@ -1,7 +1,6 @@
 """Strict mode. Each test runs on every rank of one job, each rank with its own hash seed."""
 
 import json
-import os
 import types
 import warnings
 
@@ -88,12 +87,12 @@ def test_a_warm_cache_does_not_hide_a_mismatch(comm):
         kernel.cache_clear()
 
 
-def test_an_entry_that_an_earlier_run_made_differently_is_removed(comm, monkeypatch):
-    kernel = cached(lambda: scale(os.environ["FACTOR"]), comm=comm, strict=True)
-    monkeypatch.setenv("FACTOR", "1.0")
+def test_an_entry_that_an_earlier_run_made_differently_is_removed(comm):
+    factor = "1.0"
+    kernel = cached(lambda: scale(factor), comm=comm, strict=True, ignore=["factor"])
     kernel()
     kernel.cache_clear()
-    monkeypatch.setenv("FACTOR", "2.0")
+    factor = "2.0"
     with pytest.raises(CodeMismatchError, match="stored entry has been removed") as caught:
         kernel()
     assert any("stored" in path.name for path in caught.value.dump_dir.iterdir())
@@ -180,10 +179,13 @@ def test_a_strict_run_warms_the_calls_inside_it(comm):
         assert outer() == 2
 
 
-def test_a_strict_run_returns_the_spelling_that_is_stored(comm, monkeypatch):
-    kernel = cached(lambda: scale(os.environ["PRODUCT"]), comm=comm, canonical="compare")
+def test_a_strict_run_returns_the_spelling_that_is_stored(comm):
+    products = []
+    kernel = cached(
+        lambda: scale(products[-1]), comm=comm, canonical="compare", ignore=["products"]
+    )
     for product, strict in [("c * b", False), ("b * c", True)]:
-        monkeypatch.setenv("PRODUCT", product)
+        products.append(product)
         kernel.cache_clear()
         with configure(strict=strict):
             assert kernel() == scale("c * b")
