@@ -8,6 +8,7 @@ import contextlib
 import importlib
 import importlib.util
 import os
+import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ from spmdcache.keys.namespaces import (
 from spmdcache.keys.origin import is_installed, package_of
 
 _INSPECTING = frozenset({"__annotations__", "__doc__", "get_type_hints", "getdoc", "signature"})
+_IMPORTING = frozenset({"import_module", "__import__"})
 _GROWERS = ("append", "extend", "add")
 _CONTAINERS = (dict, list, set, collections.deque)
 
@@ -49,6 +51,7 @@ class Usage:
     def __init__(self, *, released: bool) -> None:
         self.released = released
         self.inspects = False  # it reads docstrings or annotations
+        self._imports_by_name = False  # and so may fill any registry
         self.variables: set[tuple[int, str]] = set()
         self._attributes: set[str] = set()
         self._class_attributes: set[str] = set()
@@ -57,7 +60,8 @@ class Usage:
 
     def __len__(self) -> int:
         facts = (self.variables, self._attributes, self._class_attributes, self._handled)
-        return self.inspects + sum(len(each) for each in facts) + len(self._changed)
+        flags = self.inspects + self._imports_by_name
+        return flags + sum(len(each) for each in facts) + len(self._changed)
 
     def note(self, function: types.FunctionType) -> None:
         facts = scan(function.__code__)
@@ -75,6 +79,7 @@ class Usage:
     def note_changes(self, function: types.FunctionType) -> None:
         if not self.released:  # a dataclass's `repr` leaves that set as it found it
             self._changed |= accesses(function.__code__).changed - {"repr_running"}
+            self._imports_by_name |= not _IMPORTING.isdisjoint(scan(function.__code__).mentioned)
 
     def note_whole(self, value: object) -> None:
         """Record that the code uses `value` as a whole, and so may assign to its attributes."""
@@ -93,7 +98,19 @@ class Usage:
     def may_change(self, names: Path, value: object) -> bool:
         """Whether the code may change the container `value` in place, as it does a memo."""
         words = [name for name in names if type(name) is str]
-        return words[-1] in self._changed and issubclass(type(value), _CONTAINERS)
+        return issubclass(type(value), _CONTAINERS) and (
+            words[-1] in self._changed or (self._imports_by_name and _is_importable(value))
+        )
+
+
+def _is_importable(value: object) -> bool:
+    """Whether a plugin could get at `value`, in a module of the user's or in a class there."""
+    modules = (each for name, each in sys.modules.copy().items() if name[:2] != "__")
+    members = [each for module in filter(is_own_module, modules) for each in vars(module).values()]
+    members += [
+        each for cls in members if issubclass(type(cls), type) for each in vars(cls).values()
+    ]
+    return any(each is value for each in members)
 
 
 def captures(

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import fnmatch
 import functools
+import glob
 import inspect
+import itertools
 import os
+import pathlib
 import pkgutil
 import sys
 import types
@@ -23,6 +27,29 @@ def _listing(path: str) -> str:
         return text_part("/".join(sorted(set(os.listdir(path)) - {"__pycache__"}))).digest
     except (OSError, ValueError):
         return ""
+
+
+def _glob(pattern: str) -> str:
+    fixed = [*itertools.takewhile(lambda part: not glob.has_magic(part), pattern.split(os.sep))]
+    found = (path.split(os.sep)[len(fixed) :] for path in glob.iglob(pattern, recursive=True))
+    return _matches(map(os.sep.join, found))
+
+
+def _path_glob(pattern: str) -> str:
+    """`pathlib` has rules of its own for hidden files and links."""
+    root = pathlib.Path(pattern)
+    while not os.path.isdir(root) and root != root.parent:
+        root = root.parent
+    try:
+        found = root.glob(str(pathlib.Path(pattern).relative_to(root)))
+        return _matches(str(path.relative_to(root)) for path in found)
+    except (OSError, ValueError, IndexError):  # such as a pattern that is just a folder
+        return _kind(pattern)
+
+
+def _matches(paths: Iterable[str]) -> str:
+    found = sorted(path for path in paths if "__pycache__" not in path)
+    return text_part(ascii(found)).digest if found else ""
 
 
 def _kind(path: str) -> str:
@@ -49,7 +76,22 @@ def _code(name: str) -> str:
     return " ".join(code_in_file(path, qualname))
 
 
-ON_PATHS = {"file": file_digest, "folder": _listing, "path": _kind, "code in": _code}
+ON_PATHS = {
+    "file": file_digest,
+    "default file": file_digest,  # the generation wrote it for want of one, so it may be absent
+    "folder": _listing,
+    "glob": _glob,
+    "Path.glob": _path_glob,
+    "path": _kind,
+    "code in": _code,
+}
+
+
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # it has been removed
+        return ""
 
 
 def relocated(kind: str, name: str, moves: Iterable[tuple[str, str]]) -> str:
@@ -66,6 +108,8 @@ def relocated(kind: str, name: str, moves: Iterable[tuple[str, str]]) -> str:
             required.add(read(moved))
         elif old != new and os.path.commonpath([old, name]) != os.sep:
             possible.add(read(moved))
+    if kind == "default file":
+        required.discard("")
     return " or ".join(sorted(required | (possible - {""})))
 
 
@@ -77,10 +121,27 @@ def source_text(name: str) -> str:
         return ""
 
 
+def importable(name: str) -> str:
+    """Whether a module can be found. Nothing is imported to find out."""
+    folders = None
+    for part in itertools.accumulate(name.split("."), "{}.{}".format):
+        if part in sys.modules:
+            if sys.modules[part] is None:
+                return ""
+            folders = getattr(sys.modules[part], "__path__", [])
+            continue
+        try:
+            spec = next(filter(None, (each.find_spec(part, folders) for each in sys.meta_path)))
+        except Exception:
+            return ""
+        folders = spec.submodule_search_locations or []
+    return "yes"
+
+
 def variable(name: str) -> str:
     """A digest of an environment variable, or for `PREFIX*` of several. Values are not stored."""
     if name.endswith("*"):
-        found = sorted(item for item in os.environ.items() if item[0].startswith(name[:-1]))
+        found = sorted(item for item in os.environ.items() if fnmatch.fnmatchcase(item[0], name))
         return text_part(ascii(found)).digest
     return text_part(f"{name}={os.environ[name]}").digest if name in os.environ else ""
 

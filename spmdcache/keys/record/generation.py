@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-import re
+import posix
 import sys
 import types
 import weakref
@@ -18,14 +18,15 @@ from spmdcache.keys.code import Identity, KeyEncoder
 from spmdcache.keys.namespaces import UNBOUND, holder_of, is_library_code, is_own_module
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.parts import Input
-from spmdcache.keys.record import files, history
+from spmdcache.keys.record import files, history, variables
 from spmdcache.keys.record.recorder import Recorder
 from spmdcache.keys.record.snapshot import THOROUGH, Probe, Snapshot
 from spmdcache.keys.record.subject import OUTSIDE, Subject, inputs_of
 from spmdcache.keys.record.walk import Walk
 from spmdcache.keys.values import ATOMS, is_ambient
 
-_LIKE_A_VARIABLE = re.compile(r"[A-Z][A-Z0-9_]{2,}")
+# Python tells nobody of these calls. They are only seen as attributes of `os`.
+_UNSEEN = {id(each): each.__name__ for each in (posix.stat, posix.lstat, posix.access)}
 
 # What was read while an argument changed, as one does that loads a template at first use.
 _behind_arguments: dict[int, dict[Input, str]] = {}
@@ -80,6 +81,11 @@ class Generation:
     def ignores(self, code: types.CodeType) -> bool:
         return id(code) in self._ignored_code and not self.covers(code)
 
+    def uses(self, packages: set[str]) -> bool:
+        return any(packages & each.packages for each in self._before) or bool(
+            packages & self._found.packages
+        )
+
     @functools.cached_property
     def _ignored_code(self) -> dict[int, types.CodeType]:
         ignored = (*self._ignored, *self._before[0].ignored.values())
@@ -97,9 +103,16 @@ class Generation:
             kind = each if isinstance(each, (type, types.FunctionType)) else type(each)
             if not is_installed(package_of(kind.__module__)) and "<" not in kind.__qualname__:
                 self._roots.add(Input("root", f"{kind.__module__}:{kind.__qualname__}"))
+        modules = {name: each for name, each in sys.modules.copy().items() if is_own_module(each)}
+        # Through `sys.modules[__name__]`, code may reach anything in its own module.
+        codes = (code for each in self._before for code in each.codes.values())
+        reflective = {code.co_filename for code in codes if "modules" in code.co_names}
+        for name, module in modules.items():
+            if name != "__mp_main__" and vars(module).get("__file__") in reflective:
+                self._roots.add(Input("root", f"{name}:"))
         self._before.append(self._subject.snapshot(self._found, frozenset(self._roots)))
-        for name, module in sys.modules.copy().items():
-            if name not in ("__main__", "__mp_main__") and is_own_module(module):
+        for name in modules:
+            if name not in ("__main__", "__mp_main__"):
                 self._modules[Input("module", name)] = files.module_code(name)
 
     # Afterwards.
@@ -135,13 +148,23 @@ class Generation:
         unsettled |= after.problems.keys() - after.states.keys()
         self.problems = {name: after.problems[name] for name in sorted(unsettled)}
         self.problems |= recorder.problems
+        for probe in after.probes:
+            if function := _UNSEEN.get(id(probe.before)):
+                reason = (
+                    f"the files that it looks at are only seen if it is called as os.{function}"
+                )
+                self.problems[probe.place.name] = reason
 
     def _variables_named(self) -> Iterator[Input]:
         """Code that goes through the environment picks from it by the names that it holds."""
-        for code in (code for each in self._before for code in each.codes.values()):
-            for constant in (c for inner in nested(code) for c in inner.co_consts):
-                if type(constant) is str and _LIKE_A_VARIABLE.fullmatch(constant):
-                    yield Input("variable", constant + "*" * constant.endswith("_"))
+        values, words = [*self._arguments], set[str]()
+        for each in self._before:
+            codes = (inner for code in each.codes.values() for inner in nested(code))
+            values += (constant for code in codes for constant in code.co_consts)
+            values += (probe.before for probe in each.probes if probe.kind == "variable")
+            words |= each.words
+        paths = [used.name for used in self._recorder.inputs if used.kind == "file"]
+        return (Input("variable", name) for name in sorted(variables.picked(values, paths, words)))
 
     def _examine(self, probe: Probe, before: Snapshot, read: dict[Input, str]) -> None:
         """If the generation changed this, remember so: it is no input."""

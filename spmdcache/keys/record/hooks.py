@@ -9,7 +9,9 @@ from __future__ import annotations
 import builtins
 import functools
 import importlib
+import importlib.util
 import inspect
+import linecache
 import operator
 import os
 import sys
@@ -24,6 +26,7 @@ _TOOL = 4  # of sys.monitoring: debuggers, coverage and profilers have 0 to 2
 _AUDITED = frozenset(
     {"open", "os.listdir", "os.scandir", "os.mkdir", "os.rename", "exec", "subprocess.Popen"}
     | {"os.system", "os.fork", "_thread.start_new_thread"}
+    | {"glob.glob/2", "pathlib.Path.glob", "pathlib.Path.rglob"}
 )
 # Before 3.12 each call costs, so only a small generation is followed call by call.
 _MOST_EVENTS = 5000
@@ -166,7 +169,7 @@ def _wrap(owner: Any, name: str, event: str) -> tuple[Any, str, Callable[..., An
 
 
 def _wrappers() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
-    environment: Any = type(os.environ)
+    environment: Any = os._Environ
     bootstrap: Any = importlib._bootstrap
     get, iterate = environment.__getitem__, environment.__iter__
     import_, import_module = builtins.__import__, bootstrap._gcd_import
@@ -183,19 +186,29 @@ def _wrappers() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
             yield key
 
     def importing(name: str, *args: Any, **kwargs: Any) -> Any:
-        module = import_(name, *args, **kwargs)
+        try:
+            module = import_(name, *args, **kwargs)
+        except ModuleNotFoundError as error:
+            tell("find", error.name)
+            raise
         if len(args) < 4 or not args[3]:  # a relative import is written out in the code
             tell("import", name)
         return module
 
     def importing_by_name(*args: Any, **kwargs: Any) -> Any:
-        module = import_module(*args, **kwargs)
+        try:
+            module = import_module(*args, **kwargs)
+        except ModuleNotFoundError as error:
+            tell("find", error.name)
+            raise
         tell("import", getattr(module, "__name__", ""))
         return module
 
     yield from (_wrap(os, name, "stat") for name in ("stat", "lstat", "access"))
     yield _wrap(os, "getcwd", "getcwd")
     yield _wrap(inspect, "findsource", "source")
+    yield _wrap(linecache, "getlines", "lines")
+    yield _wrap(importlib.util, "_find_spec", "find")
     yield environment, "__getitem__", get_variable
     yield environment, "__iter__", list_variables
     yield builtins, "__import__", importing

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import inspect
+import linecache
 import os
+import re
 import sys
 import threading
 import time
+import tokenize
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -19,7 +23,7 @@ from spmdcache.keys.contents import file_digest
 from spmdcache.keys.namespaces import is_own_module
 from spmdcache.keys.origin import is_installed, is_installers, package_of
 from spmdcache.keys.parts import Input, Inputs, text_part
-from spmdcache.keys.record import files, hooks
+from spmdcache.keys.record import commands, files, hooks, libraries
 
 _DEVICES = ("/proc/", "/dev/", "/sys/")
 _SYSTEM = ("/etc/", "/bin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/lib/", "/usr/share/", "/run/")
@@ -32,6 +36,15 @@ _BYSTANDERS = frozenset(
 )
 # These read a variable because their caller named it.
 _PASSING_ON = frozenset({"os", "_collections_abc", "collections", "string", "configparser"})
+_LAUNCHING = frozenset(
+    {"__init__", "run", "call", "check_call", "check_output", "getoutput", "getstatusoutput"}
+)
+_GLOBS = frozenset({"glob.glob/2", "pathlib.Path.glob", "pathlib.Path.rglob"})
+_GLOBBING = frozenset(
+    {"glob", "rglob", "_iglob", "select_wildcard", "select_recursive", "select_exists"}
+)
+_GLOB_OPTIONS = ("dir_fd", "include_hidden", "recurse_symlinks")
+_MAKO_MODULE = frozenset({"_magic_number", "_template_filename"})
 
 
 class Reach(Protocol):
@@ -39,6 +52,7 @@ class Reach(Protocol):
 
     def covers(self, code: types.CodeType) -> bool: ...
     def ignores(self, code: types.CodeType) -> bool: ...
+    def uses(self, packages: set[str]) -> bool: ...
     def extend(self, module: str, path: str) -> None: ...
     def extend_to_everything(self) -> None: ...
 
@@ -53,6 +67,12 @@ class Recorder:
         self.lists_variables = self.starts_programs = False
         self._reach = reach
         self._written: set[str] = set()
+        self._derived: set[str] = set()  # whether these were there makes no difference
+        self._sought: set[str] = set()  # files that the user's code did not find
+        self._defaults: dict[str, str] = {}  # those that it read later, with their names
+        self._folder = files.working_folder()
+        self._knows_patterns = True  # of all globs so far
+        self._loaders: set[int] = set()  # those of `libraries` that ran
         self._known: set[str] = set()  # modules whose import has been heard of
         self._is_traced = True
         self._thread = threading.get_ident()
@@ -63,14 +83,30 @@ class Recorder:
     def run(self, work: Callable[[], Any]) -> Any:
         start = time.time_ns()
         self._base = sys._getframe()
+        hits = libraries.hits()
+        if not isinstance(os.environ, os._Environ):  # a stand-in does not tell what is read
+            self.inputs[Input("variable", "*")] = files.variable("*")
         try:
             if not hooks.add(self):
                 self.event("untraced", (), self._base)
-            return work()
+            result = work()
+            self._look_behind_libraries(hits)
+            return result
         finally:
             hooks.remove(self)
             del self._base
             self._forget_own_files(start)
+
+    def _look_behind_libraries(self, hits: dict[Any, int]) -> None:
+        behind = libraries.behind(hits)
+        for name in libraries.outdated(hits):
+            self.problems[name] = "it holds what its files no longer say"
+        for key, (_, read, packages) in [*libraries.loaders.items()]:
+            if key in self._loaders:
+                behind |= read
+            elif not self._is_traced and (packages & self.packages or self._reach.uses(packages)):
+                behind |= {used: state for used, state in read.items() if used.kind != "variable"}
+        self.inputs = behind | self.inputs
 
     def hears(self, thread: int) -> bool:
         return thread not in self._bystanders
@@ -85,6 +121,8 @@ class Recorder:
     def started(self, frame: types.FrameType) -> bool:
         module = frame.f_globals.get("__name__")
         if type(module) is not str or _is_library(module):
+            if id(frame.f_code) in libraries.loaders:
+                self._loaders.add(id(frame.f_code))
             return True
         code = frame.f_code
         if self._reach.covers(code):
@@ -97,6 +135,7 @@ class Recorder:
 
     def _ran(self, code: types.CodeType, module: str, namespace: dict[str, Any]) -> None:
         is_loaded = getattr(sys.modules.get(module), "__dict__", None) is namespace
+        is_loaded &= module != "<run_path>"  # that is gone when the file has run
         qualname, path = code.co_qualname, code.co_filename
         if is_loaded and "<" not in qualname:
             self._reach.extend(module, qualname)
@@ -107,7 +146,7 @@ class Recorder:
                 self._reach.extend(module, name)
         if os.path.isfile(path) and path.endswith(".py") and not is_installers(path):
             in_file = files.code_in_file(path, qualname)
-            self._add(Input("code in", f"{path}:{qualname}"), " ".join(in_file), None)
+            self._add(Input("code in", f"{self._name(path)}:{qualname}"), " ".join(in_file), None)
             if is_loaded and scan(code).digest not in in_file:
                 self.problems[f"{module}.{qualname}"] = f"it ran, and is no longer in {path}"
         elif is_loaded and "__file__" not in namespace and not path.startswith("<string"):
@@ -123,7 +162,11 @@ class Recorder:
                 self._is_traced = False
                 self._reach.extend_to_everything()
         elif name == "inputs":
-            self.inherited |= arguments[0]
+            for used, state in arguments[0].items():
+                is_path = used.kind in files.ON_PATHS
+                self.inherited[Input(used.kind, self._name(used.name)) if is_path else used] = state
+        elif name == "os.mkdir" and os.path.isdir(arguments[0]) and self._caller(frame):
+            self._derived.add(_absolute(arguments[0]))  # what is in it is not the generation's
         elif name in ("os.mkdir", "os.rename"):
             self._written.add(_absolute(arguments[name == "os.rename"]))
         elif name == "open" and (arguments[2] or 0) & _WRITING:
@@ -131,12 +174,16 @@ class Recorder:
         elif name in ("subprocess.Popen", "os.system"):
             self.starts_programs = True
             if self._caller(frame.f_back) is not None:
-                words = arguments[1] if name == "subprocess.Popen" else arguments[0]
-                words = os.fsdecode(words).split() if isinstance(words, (str, bytes)) else words
-                for word in filter(os.path.isfile, words):
-                    self._path("file", word, frame, by_user=False)
+                command = arguments[1:3] if len(arguments) > 1 else (["sh", "-c", *arguments], "")
+                for kind, each in commands.named(*command):
+                    if kind == "variable":
+                        self._add(Input(kind, each), files.variable(each), frame)
+                    else:
+                        self._path(kind, each, frame, by_user=False)
         elif name == "exec":
             self._executed(arguments[0], frame)
+        elif name == "lines":
+            self._lines(arguments, frame)
         elif (by_user := self._caller(frame)) is not None:
             self._read(name, arguments, frame, by_user)
 
@@ -159,7 +206,7 @@ class Recorder:
         return by_user
 
     def _is_launch(self, frame: types.FrameType) -> bool:
-        return frame.f_code.co_name in ("__init__", "run", "call", "check_call", "check_output")
+        return frame.f_code.co_name in _LAUNCHING
 
     def _read(
         self, name: str, arguments: tuple[Any, ...], frame: types.FrameType, by_user: bool
@@ -167,30 +214,91 @@ class Recorder:
         if name in ("variable", "variables"):
             readers = (each for each in self._frames(frame) if _package(each) not in _PASSING_ON)
             reader = next(readers, frame)
-            is_named = reader.f_code.co_name == "expandvars"
+            is_named = reader.f_code.co_qualname.startswith("expandvars")
             if is_named or _package(reader) not in sys.stdlib_module_names:
                 self.lists_variables |= name == "variables" and by_user
                 if name == "variable" and isinstance(arguments[0], (str, bytes)):
                     variable = os.fsdecode(arguments[0])
                     self._add(Input("variable", variable), files.variable(variable), frame)
+        elif name == "find":
+            if by_user and type(module := arguments[0]) is str:
+                self._add(Input("importable", module), files.importable(module), frame)
+        elif name in _GLOBS:
+            self._globbed(name, arguments, frame, by_user)
+        elif self._is_summed_up(frame, by_user):
+            pass
         elif name == "getcwd":
-            self.inputs[Input("working folder", os.getcwd())] = "-"
+            self._add(Input("working folder", self._folder), "-", frame)
         elif name == "source":
             self._source(arguments[0], frame)
         elif arguments and _package(frame) != "inspect":
             kind = {"open": "file", "stat": "path"}.get(name, "folder")
-            kind = "file" if frame.f_code.co_name in ("getsize", "getmtime") else kind
+            if name == "stat" and _wants_status(frame) and os.path.isfile(_absolute(arguments[0])):
+                kind = "file"
             if not (name == "stat" and frame.f_code.co_name in ("realpath", "_joinrealpath")):
                 self._path(kind, "." if arguments[0] is None else arguments[0], frame, by_user)
 
+    def _globbed(
+        self, name: str, arguments: tuple[Any, ...], frame: types.FrameType, by_user: bool
+    ) -> None:
+        """Only the matches count, so a job may write other files next to them."""
+        options = frame.f_locals
+        if any(map(options.get, _GLOB_OPTIONS)) or options.get("case_sensitive") is False:
+            self._knows_patterns = False
+        elif name == "glob.glob/2":
+            pattern, is_recursive, root = os.fsdecode(arguments[0]), *arguments[1:3]
+            pattern = pattern if is_recursive else re.sub(r"\*+", "*", pattern)
+            pattern = os.path.join(glob.escape(os.fsdecode(root or "")), pattern)
+            self._path("glob" if glob.has_magic(pattern) else "path", pattern, frame, by_user)
+        else:
+            root, pattern = arguments
+            pattern = os.path.join(root, "**" if name.endswith("rglob") else "", pattern)
+            self._path("Path.glob", pattern, frame, by_user)
+
+    def _is_summed_up(self, frame: types.FrameType, by_user: bool) -> bool:
+        """Whether this is a step of a glob or of `runpy`, for which one input stands."""
+        for each in self._frames(frame):
+            package, function = _package(each), each.f_code.co_name
+            if package not in sys.stdlib_module_names and package != "spmdcache":
+                break
+            if package in ("glob", "pathlib") and function in _GLOBBING:
+                return self._knows_patterns
+            if (package, function) == ("runpy", "run_path"):
+                script = os.fsdecode(each.f_locals["path_name"])
+                if script.endswith(".py"):
+                    self._path("code in", f"{script}:<module>", frame, by_user)
+                    return True
+        return False
+
+    def _lines(self, arguments: tuple[Any, ...], frame: types.FrameType) -> None:
+        """`linecache` serves tracebacks, but also code that asks it for a file's lines."""
+        asker = frame.f_back if _package(frame) == "linecache" else frame
+        if asker and arguments and not is_installed(_package(asker)) and self._caller(asker):
+            path = arguments[0]
+            self._path("file", path, asker, by_user=True)
+            with contextlib.suppress(OSError, SyntaxError, ValueError), tokenize.open(path) as file:
+                if "".join(linecache.getlines(path)).rstrip("\n") != file.read().rstrip("\n"):
+                    self.problems[f"file {path}"] = "linecache holds an older text of it"
+
+    def _name(self, path: str) -> str:
+        """A relative path is recorded as from the folder in which the generation began."""
+        if os.path.isabs(path) or not self._folder or files.working_folder() == self._folder:
+            return path
+        return os.path.relpath(path, self._folder)
+
     def _path(self, kind: str, given: Any, frame: types.FrameType, by_user: bool) -> None:
         whole = _absolute(given)
-        if not whole or self._is_written(whole) or "__pycache__" in whole:
+        if not whole or "__pycache__" in whole:
             return
         if is_installers(whole) or whole.startswith(_DEVICES if by_user else _not_the_users()):
             return
         path = os.fsdecode(given)
-        self._add(Input(kind, path), files.ON_PATHS[kind](path), frame)
+        if by_user and kind in ("file", "path") and not os.path.lexists(whole):
+            self._sought.add(whole)
+        elif kind == "file" and whole in self._sought:
+            self._defaults[whole] = self._name(path)
+        if not self._is_written(whole):
+            self._add(Input(kind, self._name(path)), files.ON_PATHS[kind](path), frame)
 
     def _source(self, subject: Any, frame: types.FrameType) -> None:
         if frame.f_code.co_name == "getframeinfo":
@@ -220,7 +328,11 @@ class Recorder:
     def _executed(self, code: object, frame: types.FrameType) -> None:
         """Text that the user's code evaluates may read that code's globals."""
         module = frame.f_globals.get("__name__")
-        if isinstance(code, types.CodeType) and is_own_module(sys.modules.get(str(module))):
+        if isinstance(code, types.CodeType) and _MAKO_MODULE.issubset(code.co_names):
+            # Mako compiled this from a template, which it has read or compared it with.
+            compiled = _absolute(code.co_filename)
+            self._derived |= {compiled, os.path.dirname(compiled)}
+        elif isinstance(code, types.CodeType) and is_own_module(sys.modules.get(str(module))):
             for name in accesses(code).words & frame.f_globals.keys():
                 self._reach.extend(str(module), name)
         elif isinstance(code, types.CodeType) and not self._is_traced:
@@ -235,6 +347,7 @@ class Recorder:
         if frame is not None:
             running = (id(each.f_code) for each in self._frames(frame))
             self.readers.setdefault(used, set()).update(running)
+            libraries.note(self._frames(frame), used, state)
 
     def _is_written(self, path: str) -> bool:
         return path in self._written or (
@@ -243,10 +356,12 @@ class Recorder:
 
     def _forget_own_files(self, start: int) -> None:
         """What the generation made, or a program that it started, is no input."""
-        for used in [each for each in self.inputs if each.kind in ("file", "path", "folder")]:
-            path = _absolute(used.name)
+        for used in [each for each in self.inputs if each.kind in files.ON_PATHS]:
+            name = used.name.rpartition(":")[0] if used.kind == "code in" else used.name
+            path = os.path.normpath(os.path.join(self._folder, name))
             is_own = self._is_written(path) and not (used.kind == "file" and self.inputs[used])
-            if self.starts_programs and used.kind != "folder":
+            is_own |= path in self._derived and used.kind != "folder"
+            if self.starts_programs and used.kind in ("file", "path"):
                 try:
                     is_own |= start <= os.stat(path).st_ctime_ns <= time.time_ns()
                 except OSError:
@@ -254,6 +369,9 @@ class Recorder:
             if is_own:
                 del self.inputs[used]
                 self.problems.pop(str(used), None)
+        for path, name in self._defaults.items():
+            if Input("file", name) not in self.inputs and (state := file_digest(path)):
+                self.inputs[Input("default file", name)] = state
 
 
 def inherit(inputs: Inputs) -> None:
@@ -263,8 +381,17 @@ def inherit(inputs: Inputs) -> None:
 
 def _is_pipeline(frame: types.FrameType) -> bool:
     """Whether a frame of ours is at work of its own, and not just calling the generator."""
-    starts_thread = frame.f_globals["__name__"].endswith(".threads")
-    return not starts_thread and frame.f_code.co_name not in ("run", "_generate")
+    acts_for_it = frame.f_globals["__name__"].endswith((".threads", ".libraries"))
+    return not acts_for_it and frame.f_code.co_name not in ("run", "_generate")
+
+
+def _wants_status(frame: types.FrameType) -> bool:
+    """Whether a `stat` is for a file's size or time, and not just to see if it is there."""
+    while _package(frame) == "pathlib" and frame.f_code.co_name == "stat" and frame.f_back:
+        frame = frame.f_back
+    if _package(frame) in sys.stdlib_module_names:
+        return frame.f_code.co_name in ("getsize", "getmtime")
+    return "stat" in frame.f_code.co_names
 
 
 def _package(frame: types.FrameType) -> str:

@@ -3,7 +3,7 @@
 A record maps inputs to their states. The kind of an input says when it is checked:
 
     value, memo, preloaded, keys, variable, unkeyable   at each load, and by every rank at a hit
-    file, folder, path, code in, source of              at each load, and at a strict hit
+    those of `files.ON_PATHS`, source of, importable    at each load, and at a strict hit
     initial, module, package, project path              at each load
     root, filled, lazy, scratch, project, working folder    never: they say how to check the rest
 """
@@ -26,7 +26,7 @@ from spmdcache.keys.namespaces import UNBOUND, holder_of
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
 from spmdcache.keys.record import files, hooks
-from spmdcache.keys.record.history import History
+from spmdcache.keys.record.history import History, history_of
 from spmdcache.keys.record.snapshot import Plan, Snapshot, as_written
 from spmdcache.keys.record.walk import Walk
 from spmdcache.keys.record.watch import Watch
@@ -35,11 +35,16 @@ _PLAN = frozenset({"root", "filled", "lazy", "scratch"})
 _ANCHORS = frozenset({"project", "working folder"})
 _IN_SNAPSHOT = frozenset({"value", "memo", "preloaded", "keys", "named keys", "unkeyable"})
 AT_A_HIT = _IN_SNAPSHOT | {"variable"}
-ON_DISK = frozenset({*files.ON_PATHS, "source of"})
+ON_DISK = frozenset({*files.ON_PATHS, "source of", "importable"})
 # What only shows while a generator runs, and so stays hidden if a memo or a cache answers.
 OUTSIDE = ON_DISK | {"variable", "root", "working folder"}
 UNCHECKED = _PLAN | _ANCHORS
 
+_READERS = {
+    "variable": files.variable,
+    "source of": files.source_text,
+    "importable": files.importable,
+}
 _MOST_SNAPSHOTS = 64
 _NO_KEYS = text_part("").digest
 
@@ -116,33 +121,41 @@ class Subject:
             and present | _states(recorded, snapshot, at_a_hit=True) == recorded
         ):
             # With all else as it was, the generator would import these too.
-            for name in snapshot.absent_modules:
-                with contextlib.suppress(Exception):
-                    importlib.import_module(name)
+            _import_absent(snapshot)
             states = _states(recorded, self.snapshot(found, plan_of(recorded)), at_a_hit=False)
         return present | states
 
     def outside(self, recorded: Inputs, kinds: frozenset[str]) -> dict[Input, str]:
         """The states now of the recorded files, source texts and variables of these kinds."""
         moves = [
-            (used.name, self.project if used.kind == "project" else os.getcwd())
+            (used.name, self.project if used.kind == "project" else files.working_folder())
             for used in recorded
             if used.kind in _ANCHORS
         ]
-        readers = {"variable": files.variable, "source of": files.source_text}
-        return {
-            used: readers[used.kind](used.name)
-            if used.kind in readers
+        present = {
+            used: _READERS[used.kind](used.name)
+            if used.kind in _READERS
             else files.relocated(*used, moves)
             for used in recorded
             if used.kind in kinds
         }
+        absent = (used for used in present if used.kind == "default file" and not present[used])
+        return present | {used: recorded[used] for used in absent}
 
 
 class Record:
     """The record of a result in memory, as one rank checks it."""
 
-    __slots__ = ("__weakref__", "_checked", "_files", "_plan", "_subject", "_variables", "inputs")
+    __slots__ = (
+        "__weakref__",
+        "_checked",
+        "_files",
+        "_folder",
+        "_plan",
+        "_subject",
+        "_variables",
+        "inputs",
+    )
 
     def __init__(self, subject: Subject, inputs: Inputs) -> None:
         self.inputs = inputs
@@ -150,22 +163,29 @@ class Record:
         self._checked: Callable[[], Snapshot | None] = lambda: None
         self._variables = Watch()
         self._files: Inputs | None = None
+        # The working folder in which its paths were last right, if they depend on one.
+        self._folder = files.working_folder() if any(map(_is_relative, inputs)) else ""
 
     def quick_check(self) -> Callable[[], object] | None:
         """What a hit must ask, if anything. A true answer sends it to `changes`."""
-        if any(used.kind in AT_A_HIT or used.kind == "root" for used in self.inputs):
+        if self._folder or any(
+            used.kind in AT_A_HIT or used.kind == "root" for used in self.inputs
+        ):
             return self.may_differ
         # A generation that is running must inherit the files.
         return hooks.listeners.__len__ if any(u.kind in OUTSIDE for u in self.inputs) else None
 
     def may_differ(self) -> bool:
         snapshot = self._checked()
-        if snapshot is None or hooks.listeners:
+        if snapshot is None or hooks.listeners or (self._folder and self._has_moved()):
             return True
         try:
             return not (snapshot.watches.quick.holds() and self._variables.holds())
         except Exception:
             return True
+
+    def _has_moved(self) -> bool:
+        return files.working_folder() != self._folder
 
     def is_for(self, roots: tuple[object, ...]) -> bool:
         """Whether the last check was of these very classes and functions among the arguments."""
@@ -177,7 +197,11 @@ class Record:
         snapshot = self._subject.snapshot(found, self._plan, wholly=wholly)
         variables = self._subject.outside(self.inputs, frozenset({"variable"}))
         present = _states(self.inputs, snapshot, at_a_hit=True) | variables
+        if has_moved := self._folder and self._has_moved():
+            present |= self._subject.outside(self.inputs, frozenset(files.ON_PATHS))
         changed = {used: state for used, state in present.items() if self.inputs[used] != state}
+        if has_moved and not changed:
+            self._folder = files.working_folder() or self._folder
         self._checked = (lambda: None) if changed else weakref.ref(snapshot)
         self._variables = _watch_variables(variables)
         return changed
@@ -248,9 +272,28 @@ def _states(recorded: Inputs, snapshot: Snapshot, *, at_a_hit: bool) -> dict[Inp
     return present
 
 
-def _watch_variables(variables: Iterable[Input]) -> Watch:
+def _import_absent(snapshot: Snapshot) -> None:
+    """Import in a generation's stead. What the modules register is then its doing too."""
+    for name in snapshot.absent_modules:
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    roots = {used: "-" for used in snapshot.marks if used.kind == "root"}
+    for kind, holder, key, size, _ in snapshot.probes:
+        if kind == "memo" and (past := history_of(holder)).fill(size):
+            past.writers.setdefault(key, set()).update(snapshot.mutators)
+            past.behind.setdefault(key, {}).update(roots)
+
+
+def _is_relative(used: Input) -> bool:
+    is_path = used.kind in files.ON_PATHS
+    return not os.path.isabs(used.name) if is_path else used.kind == "working folder"
+
+
+def _watch_variables(variables: Inputs) -> Watch:
     watch = Watch()
     table: Any = getattr(os.environ, "_data", os.environ)
+    if variables:
+        watch.bindings.append((vars(os), "environ", os.environ))
     for _, name in variables:
         if name.endswith("*"):
             watch.contents.append((table.values(), (*table.values(),)))
