@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import re
 from collections.abc import Hashable, Iterator
 from types import CodeType
@@ -44,6 +45,7 @@ class Accesses(NamedTuple):
 
     outside: tuple[Access, ...]  # those that start at a global or a free variable
     written: frozenset[str]  # assigned or changed in place
+    replaced: frozenset[str]  # variables that are assigned, and not as a counter is
     changed: frozenset[str]  # changed in place
     memos: frozenset[str]  # searched, and stored into
     read: frozenset[str]  # used in any other way
@@ -73,14 +75,14 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     operation: str
     argument: Any
     pushed: int  # by how much the stack grows
     is_joined: bool = False  # a jump leads here
 
 
-def _steps(code: CodeType) -> Iterator[_Step]:
+def steps_of(code: CodeType) -> Iterator[Step]:
     """Instructions, with the differences between Python's releases taken out."""
     joined = False
     for each in dis.get_instructions(code):
@@ -90,19 +92,21 @@ def _steps(code: CodeType) -> Iterator[_Step]:
             continue
         if "FAST" in name and type(value) is tuple:
             for half, variable in zip(re.findall("LOAD|STORE", name), value, strict=True):
-                yield _Step(f"{half}_FAST", variable, 1 if half == "LOAD" else -1, joined)
+                yield Step(f"{half}_FAST", variable, 1 if half == "LOAD" else -1, joined)
+        elif name == "KW_NAMES":
+            yield Step(name, code.co_consts[each.arg or 0], 0, joined)
         elif name == "CALL":
-            yield _Step(name, value, -value - 1, joined)
+            yield Step(name, value, -value - 1, joined)
         else:
             if name == "BINARY_OP" and each.argrepr == "[]":
                 name = "BINARY_SUBSCR"
             name = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_SMALL_INT": "LOAD_CONST"}.get(name, name)
             name = "LOAD_FAST" if name.startswith("LOAD_FAST") else name
-            yield _Step(name, value, dis.stack_effect(each.opcode, each.arg), joined)
+            yield Step(name, value, dis.stack_effect(each.opcode, each.arg), joined)
         joined = False
 
 
-def _consumer(steps: list[_Step], at: int) -> tuple[int, int]:
+def consumer(steps: list[Step], at: int) -> tuple[int, int]:
     """Which step uses the value that is on top of the stack before `at`, and how many lie on it."""
     above = 0
     for index in range(at, min(at + 200, len(steps))):
@@ -114,68 +118,78 @@ def _consumer(steps: list[_Step], at: int) -> tuple[int, int]:
     return at, 0
 
 
-def _is_key(step: _Step) -> bool:
+def _is_key(step: Step) -> bool:
     return step.operation == "LOAD_CONST" and type(step.argument) in _KEYS
 
 
-def _trace(steps: list[_Step], start: int) -> tuple[Path, Use]:
-    """Follow the value that step `start` loads, through attributes and constant keys."""
+def _trace(steps: list[Step], start: int) -> tuple[Path, Use, int]:
+    """Follow the value that step `start` loads, through attributes and constant keys.
+
+    The last item is the step before which the value at the end of the path is on the stack.
+    """
     path: list[str | Item] = []
     at = start + 1
     while True:
         operation, name = steps[at][:2]
-        end, above = _consumer(steps, at)
+        end, above = consumer(steps, at)
         by_constant = end == at + 1 and _is_key(steps[at])
         if operation == "LOAD_ATTR" and name == "get":
             key = at + 1 + (steps[at + 1].operation == "PUSH_NULL")
-            end, above = _consumer(steps, key + 1)
+            end, above = consumer(steps, key + 1)
             if not (_is_key(steps[key]) and steps[end][:2] == ("CALL", above + 1)):
-                return (*path, name), "search"
+                return (*path, name), "search", at
             path.append(Item(steps[key].argument))
             at = end + 1
         elif operation == "LOAD_ATTR" and (name in _CHANGERS or name in _EXCHANGERS):
-            return (*path, name), "change" if name in _CHANGERS else "exchange"
+            return (*path, name), "change" if name in _CHANGERS else "exchange", at
         elif operation == "LOAD_ATTR":
             path.append(name)
             at += 1
         elif operation in ("STORE_ATTR", "DELETE_ATTR"):
-            return (*path, name), "assign"
+            return (*path, name), "assign", at
         elif operation == "COPY" and steps[at + 1].operation == "LOAD_ATTR":  # a.b += ...
-            return (*path, steps[at + 1].argument), "assign"
+            return (*path, steps[at + 1].argument), "assign", at
         elif operation == "CONTAINS_OP":
             if _is_key(steps[start - 1]) and not steps[start].is_joined:
-                return (*path, Item(steps[start - 1].argument)), "read"
-            return (*path, "__contains__"), "search"
+                return (*path, Item(steps[start - 1].argument)), "read", at
+            return (*path, "__contains__"), "search", at
         elif above == 1 and steps[end].operation == "BINARY_SUBSCR":
             if not by_constant:
-                return (*path, "__getitem__"), "search"
+                return (*path, "__getitem__"), "search", at
             path.append(Item(steps[at].argument))
             at = end + 1
         elif above == 1 and steps[end].operation in ("STORE_SUBSCR", "DELETE_SUBSCR", "COPY"):
-            return (*path, "__setitem__"), "change"
+            return (*path, "__setitem__"), "change", at
         else:
-            return tuple(path), "read"
+            return tuple(path), "read", at
 
 
-@functools.lru_cache(maxsize=8192)
-def _accesses(code: CodeType) -> Accesses:
-    steps = list(_steps(code))
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    outside: list[Access] = []
-    names: dict[Use, set[str]] = {use: set() for use in Use.__args__}  # type: ignore[attr-defined]
-    changes_parameters = False
+def traces(code: CodeType, steps: list[Step]) -> Iterator[tuple[Name | str, Path, Use, int]]:
+    """Each use of a variable in `code` itself. A plain string is a local variable."""
     for at, (operation, root, _, _) in enumerate(steps):
         if operation in _ASSIGNS:
-            path: Path = ()
-            use: Use = "assign"
+            trace: tuple[Path, Use, int] = (), "assign", at
         elif operation in _GLOBALS or operation in _CELLS or operation == "LOAD_FAST":
-            path, use = _trace(steps, at)
+            trace = _trace(steps, at)
         else:
             continue
         is_free = operation in _CELLS or _ASSIGNS.get(operation, False)
         is_outside = operation != "LOAD_FAST" and (not is_free or root in code.co_freevars)
-        if is_outside:
-            outside.append(Access(Name(root, is_free), path, use))
+        yield Name(root, is_free) if is_outside else root, *trace
+
+
+@functools.lru_cache(maxsize=8192)
+def _accesses(code: CodeType) -> Accesses:
+    steps = list(steps_of(code))
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    outside: list[Access] = []
+    names: dict[Use, set[str]] = {use: set() for use in Use.__args__}  # type: ignore[attr-defined]
+    changes_parameters = False
+    for variable, path, use, _ in traces(code, steps):
+        is_outside = isinstance(variable, Name)
+        root = variable if isinstance(variable, str) else variable.name
+        if isinstance(variable, Name):
+            outside.append(Access(variable, path, use))
         elif root in parameters and use not in ("read", "search") and path:
             changes_parameters = True
         value = path if use in ("read", "assign") else path[:-1]  # less the method
@@ -190,17 +204,22 @@ def _accesses(code: CodeType) -> Accesses:
     memos = (changed & searched) - names["read"]
     read = names["read"] | (searched - changed)
     written = changed | names["assign"]
+    pairs = [(old, new) for old, new in itertools.pairwise(steps) if new.operation in _ASSIGNS]
+    replaced = {new.argument for _, new in pairs}
+    replaced -= {new.argument for old, new in pairs if old.operation == "BINARY_OP"}
     texts = (each for each in code.co_consts if type(each) is str and len(each) < 200)
     words = [*code.co_names, *(word for text in texts for word in _WORD.findall(text))]
     for inner in (_accesses(each) for each in code.co_consts if type(each) is CodeType):
         outside += (a for a in inner.outside if not a.root.free or a.root.name in code.co_freevars)
         written, changed = written | inner.written, changed | inner.changed
+        replaced |= inner.replaced
         memos, read = memos | inner.memos, read | inner.read
         changes_parameters |= inner.changes_parameters
         words += inner.words
     return Accesses(
         tuple(dict.fromkeys(outside)),
         frozenset(written),
+        frozenset(replaced),
         frozenset(changed),
         frozenset(memos),
         frozenset(read),
@@ -216,7 +235,7 @@ def _names_alone(code: CodeType) -> Accesses:
     roots = [*(Name(name, False) for name in words), *(Name(n, True) for n in code.co_freevars)]
     nothing, names = frozenset[str](), frozenset(words) | {"globals", "getattr"}
     outside = tuple(Access(root, (), "read") for root in roots)
-    return Accesses(outside, nothing, nothing, nothing, names, True, names)
+    return Accesses(outside, nothing, nothing, nothing, nothing, names, True, names)
 
 
 _PROBE = """

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from spmdcache.keys.access import Item, Path, accesses, imports
 from spmdcache.keys.bytecode import Import, Name, scan
+from spmdcache.keys.flow import narrowed
 from spmdcache.keys.namespaces import (
     UNBOUND,
     Binding,
@@ -120,7 +121,8 @@ def captures(
     code = function.__code__
     reads: Iterable[tuple[Name, Path]] = scan(code).reads
     if not usage.released:
-        reads = [(name, path) for name, path, use in accesses(code).outside if use != "assign"]
+        found = narrowed(function, lambda owner, name: _variable(owner, name) in usage.variables)
+        reads = [(name, path) for name, path, use in found if use != "assign"]
     for name, path in reads:
         if (free_only and not name.free) or _variable(function, name) in usage.variables:
             continue

@@ -250,11 +250,11 @@ class _Walk:
         else:
             self._members(owner, visit._replace(own=False))
         if self._usage.inspects or (self._root.argument and subject is self._root.subject):
-            for name in ("__doc__", "__annotations__")[
-                : 1 + isinstance(subject, types.FunctionType)
-            ]:
-                capture = Capture((name_of(subject), name), getattr(subject, name), ())
-                self._capture(capture, owner, visit._replace(own=False))
+            names = ("__doc__", "__annotations__")[: 1 + isinstance(subject, types.FunctionType)]
+            for name in names:
+                if self._usage.released or not _is_made_up(subject, name):
+                    capture = Capture((name_of(subject), name), getattr(subject, name), ())
+                    self._capture(capture, owner, visit._replace(own=False))
 
     def _function(self, owner: str, visit: _Visit) -> None:
         function = visit.subject
@@ -284,6 +284,10 @@ class _Walk:
         if isinstance(subject, type):
             self._value(f"helper {title}", owner, (type(subject), subject.__bases__), visit)
             self._bind(_inherited(subject, self._usage))
+            fields = vars(subject).get("__dataclass_fields__", {})
+            metadata = {name: dict(each.metadata) for name, each in fields.items() if each.metadata}
+            if metadata and not self._usage.released:
+                self._value(f"fields of {title}", owner, metadata, visit)
         for name, value in members(subject):
             if self._usage.assigns(subject, name):
                 continue
@@ -300,6 +304,8 @@ class _Walk:
         if is_ignored(dotted, visit.identity.ignore) or is_ignored(dotted, self._root.ignore):
             return
         part, value = f"captured {dotted}", capture.value
+        if capture.names[-1] == "__annotations__" and not self._usage.released:
+            self._value(f"{dotted} at first", owner, value, visit._replace(own=False))
         self._bind(capture.bindings)
         self._places += [
             (part, (id(holder_of(each[0])), each[1])) for each in capture.bindings[-1:]
@@ -336,6 +342,12 @@ class _Walk:
             for definition in found.definitions[name]
         ]
         self._entries[part].append((f"{owner} {digest.hex()} {reached}", shown))
+
+
+def _is_made_up(subject: Any, name: str) -> bool:
+    """Whether it is the docstring that a dataclass gets, which shows addresses and sets."""
+    is_dataclass = name == "__doc__" and "__dataclass_fields__" in vars(subject)
+    return is_dataclass and str(subject.__doc__).startswith(f"{subject.__name__}(")
 
 
 def is_ignored(path: str, ignore: frozenset[str]) -> bool:

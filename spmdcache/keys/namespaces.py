@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import gc
+import threading
 import types
 from typing import Any
 
@@ -94,6 +95,8 @@ def holder_of(namespace: Namespace) -> Any:
 def own_names(owner: object) -> dict[Any, Any] | None:
     """The `__dict__` of an object or a module, or the dict behind that of a class."""
     names = vars(owner) if issubclass(type(owner), type) else optional(owner, "__dict__")
+    if issubclass(type(owner), threading.local):  # those of this thread
+        names = threading.local.__getattribute__(owner, "__dict__")  # type: ignore[arg-type]
     if type(names) is types.MappingProxyType:
         names = gc.get_referents(names)[0]
     return names if isinstance(names, dict) else None
@@ -123,9 +126,13 @@ def step_into(owner: object, step: str | Item) -> tuple[Namespace, Any] | None:
     names = own_names(owner)
     if issubclass(cls, types.ModuleType):
         return (names, step) if is_own_module(owner) and step in (names or ()) else None
+    if issubclass(cls, threading.local):
+        return None
+    is_instance = not issubclass(cls, type) and not is_library_code(owner)
+    if is_instance and (step == "__class__" or (step == "__dict__" and names is not None)):
+        return Attributes(owner), step
     if names is None or step not in names:
-        is_slot = step in slots(cls) and not issubclass(cls, type) and not is_library_code(owner)
-        is_slot = is_slot and getattr(cls, step) is slots(cls)[step]
+        is_slot = is_instance and step in slots(cls) and getattr(cls, step) is slots(cls)[step]
         return (Attributes(owner), step) if is_slot else None
     if issubclass(cls, type):
         own = not is_installed(package_of(owner.__module__))

@@ -421,3 +421,98 @@ def test_explain_tells_the_key_the_record_and_what_is_left_out(tmp_path):
 def test_a_partial_has_one_key_from_the_start():
     apply, cube = cached(lambda function: function(3)), functools.partial(pow, exp=3)
     assert (apply(cube), apply(cube), apply.cache_info().hits) == (27, 27, 1)
+
+
+def degree_in(config, more=0):
+    return config["degree"] + more
+
+
+def test_entries_that_no_helper_alias_or_method_reads_do_not_count():
+    @dataclasses.dataclass
+    class Config:
+        degree: int = 1
+        t: float = 0.0
+
+        def dofs(self):
+            return self.order + 1
+
+        @property
+        def order(self):
+            return self.degree
+
+    params, config = {"degree": 1, "t": 0.0}, Config()
+
+    def plain():
+        alias = params
+        return degree_in(params, more=1), degree_in(config=params), alias["degree"], config.dofs()
+
+    kernel = cached(plain)
+    for params["t"] in (0.1, 0.2):
+        config.t = params["t"]
+        assert kernel() == plain()
+    assert kernel.cache_info().misses == 1
+    for change in (
+        lambda: params.update(degree=2),
+        lambda: setattr(config, "degree", 3),
+        lambda: setattr(Config, "order", property(lambda self: self.t)),
+        lambda: setattr(config, "t", 9),
+        lambda: setattr(config, "dofs", lambda: 7),
+    ):
+        change()
+        assert kernel() == plain()
+
+
+def test_an_object_that_a_helper_passes_on_counts_whole():
+    params = {"degree": 1, "t": 0.0}
+
+    def show(config):
+        return config["degree"], str(config)
+
+    kernel = cached(lambda: show(params))
+    for params["t"] in (0.1, 0.2):
+        assert kernel() == show(params)
+
+
+def test_small_library_objects_and_thread_locals_are_seen_at_the_next_call():
+    local, masked, order = threading.local(), np.ma.array([1, 2]), collections.OrderedDict(a=1, b=2)
+    local.n = 1
+
+    def plain():
+        return local.n, masked.tolist(), list(order)
+
+    kernel = cached(plain)
+    for change in (
+        lambda: setattr(local, "n", 2),
+        lambda: masked.__setitem__(0, np.ma.masked),
+        lambda: order.move_to_end("a"),
+    ):
+        kernel()
+        change()
+        assert kernel() == plain()
+
+
+def test_a_variable_that_is_read_and_then_assigned_counts_as_the_program_set_it():
+    mode = None
+
+    @cached
+    def kernel():
+        nonlocal mode
+        if mode in ("auto", None):
+            mode = "float"
+        return mode
+
+    for mode in ("auto", "double", "auto", None, "half", None):
+        expected = "float" if mode in ("auto", None) else mode
+        assert kernel() == expected
+
+
+def test_annotations_and_the_metadata_of_fields_count():
+    def kernel_for(kind, metadata):
+        @dataclasses.dataclass
+        class Struct:
+            a: kind = dataclasses.field(default=0, metadata=metadata)
+
+        return cached(lambda: [(f.type, dict(f.metadata)) for f in dataclasses.fields(Struct)])
+
+    for pair in [(int, {}), (float, {}), (float, {"c": "long"}), (float, {"c": "int"})]:
+        assert kernel_for(*pair)() == [pair]

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from spmdcache.keys.access import nested
 from spmdcache.keys.attributes import attributes
 from spmdcache.keys.code import Identity, KeyEncoder
+from spmdcache.keys.definitions import is_importable, is_own_class
 from spmdcache.keys.namespaces import UNBOUND, holder_of, is_library_code, is_own_module
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.parts import Input
@@ -62,6 +63,8 @@ class Generation:
         (before,) = self._before
         if before.is_closed and all(map(_is_inert, (*self._arguments, *self._ignored))):
             return work()  # there is nothing that watching could show
+        if not self._subject.identity.binds_defaults or self._found.roots:
+            self._extend_to_classes()
         self._recorder = Recorder(self)
         objects = {n: each for n, each in self._named.items() if type(each).__weakrefoffset__}
         layouts = {name: _layout(each) for name, each in objects.items()}
@@ -72,6 +75,14 @@ class Generation:
                 if (new := _layout(objects[name])) != old:
                     self.changed_attributes[name] = [a for a in new if new[a] != old.get(a)]
             self._conclude([*objects.values()], [objects[name] for name in self.changed_attributes])
+
+    def _extend_to_classes(self) -> None:
+        """`key=` and `register_key` stand for data, not for the classes of the objects in it."""
+        codes = (self._subject.identity.read(), *self._found.readings)
+        for cls in dict.fromkeys(map(type, _objects_in(self._arguments))):
+            is_known = cls in self._found.roots or any(id(cls) in each.covered for each in codes)
+            if is_own_class(cls) and is_importable(cls) and not is_known:
+                self.extend(cls.__module__, cls.__qualname__)
 
     # What the recorder asks.
 
@@ -172,16 +183,15 @@ class Generation:
         owners = place.owners
         if kind == "variable":
             now = holder.get(key, UNBOUND)
-            if now is was or not self._reassigned(holder_of(holder), key, was, now, place.name):
+            if now is was or not self._reassigned(holder_of(holder), key, was, now, before):
                 return
             holder = holder_of(holder)
             if type(was) is int:  # a counter, behind which nothing is read
                 read = {}
         elif kind in ("dict", "memo"):
             if kind == "dict" and [*map(id, holder)] == [id(each) for each, _ in was]:
-                pairs = zip(was, dict.values(holder), strict=True)
-                for (inner, old), new in pairs:
-                    if old is not new:
+                for inner, old in was:
+                    if old is not dict.get(holder, inner):
                         self._examine(Probe("variable", holder, inner, old, place), before, read)
                 return
             past = history.history_of(holder)
@@ -207,7 +217,7 @@ class Generation:
         past.behind.setdefault(key, {}).update(read)
         self.changes.append(Change(holder, key, place.name, place.word, owners))
 
-    def _reassigned(self, holder: Any, key: Hashable, was: Any, now: Any, name: str) -> bool:
+    def _reassigned(self, holder: Any, key: Hashable, was: Any, now: Any, before: Snapshot) -> bool:
         if any(each.holder is holder and each.key == key for each in self.changes):
             return False
         past = history.history_of(holder)
@@ -215,7 +225,11 @@ class Generation:
         if was is None or was is UNBOUND:
             past.made[key] = {}
         else:
+            is_first = key not in past.scratch
             past.scratch.add(key)
+            if key in past.given or (is_first and key in before.replaced):
+                given, left = past.given.get(key, (was, was))
+                past.given[key] = (given if was is left else was, now)
         return True
 
 

@@ -32,6 +32,8 @@ class History:
         # The entries that generations made, each with the states in it as they left them.
         self.made: dict[Hashable, dict[str, str]] = {}
         self.scratch: set[Hashable] = set()  # assigned again and again, like a counter
+        # Of those that are no counters: what the program had put there, and what generations left.
+        self.given: dict[Hashable, tuple[object, object]] = {}
         self.readers: dict[Hashable, list[str]] = {}  # cached functions that only read it
         self.initial: str | None = None  # the state before any generation changed it
         self.added: list[Hashable] = []  # the keys of a memo, as they were first seen

@@ -5,8 +5,10 @@ from __future__ import annotations
 import collections
 import contextvars
 import functools
+import io
 import itertools
 import sys
+import time
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
@@ -35,12 +37,13 @@ from spmdcache.keys.parts import Input, hexdigest, text_part
 from spmdcache.keys.record import history, leaves
 from spmdcache.keys.record.history import WHOLE, History
 from spmdcache.keys.record.snapshot import Entry, Place, Plan, Probe, Snapshot, as_written
-from spmdcache.keys.record.watch import Watch
+from spmdcache.keys.record.watch import MOST_AT_A_HIT, Watch
 from spmdcache.keys.states import CaptureEncoder, is_settled
 from spmdcache.keys.values import is_definition, is_registered
 
 _READS_STREAMS = frozenset({"read", "readline", "readlines", "getvalue", "seek"})
 ENTRIES_NAMED = 64  # a larger dict has one state
+_SECONDS_AT_A_HIT = 0.002  # the most that goes on digesting one captured object
 SEQUENCES = (list, set, collections.deque)
 
 Trail = tuple[Binding, ...]
@@ -100,7 +103,12 @@ class ObjectWalk(Snapshot):
             past = past if self.may_write(place, past.writers.get(WHOLE, set())) else None
         if Input("scratch", place.name) in self._plan or (past and key in past.scratch):
             self._mark("scratch", place, past, key)
-            self.watches.rest.bindings += trail
+            given, left = past.given.get(key, (value, value)) if past else (value, value)
+            is_counter = past is not None and key in past.scratch and key not in past.given
+            state = leaves.plain_state(given if value is left else value, self._project)
+            (self.watches.rest if is_counter else self._watch(place)).bindings.extend(trail)
+            if state is not None and not is_counter:
+                self._note(place, state)
             return
         if Input("lazy", place.name) in self._plan or (past and key in past.made):
             self._mark("lazy", place, past, key if past and key in past.writers else WHOLE)
@@ -234,12 +242,17 @@ class ObjectWalk(Snapshot):
         self.watches.rest.tests.append(is_unchanged)
         if is_registered(value):
             self._watch(place, 100).tests.append(is_unchanged)
-        elif (view := _buffer(value)) is not None:
+        elif (view := _buffer(value)) is None and _is_mutable(value):
+            start = time.thread_time()
+            is_unchanged()
+            cost = int((time.thread_time() - start) / _SECONDS_AT_A_HIT * MOST_AT_A_HIT)
+            self._watch(place, cost).tests.append(is_unchanged)
+        elif view is not None:
             watch = self._watch(place, view.nbytes // 32 + 1)
             if watch is self.watches.quick:
                 before = (view.shape, view.format, view.tobytes())
                 watch.tests.append(lambda: _layout(value) == before)
-        elif names := own_names(value):
+        if not is_registered(value) and (names := own_names(value)):
             self._watch(place, len(names)).contents.append((names.values(), (*names.values(),)))
         return state
 
@@ -316,13 +329,14 @@ class ObjectWalk(Snapshot):
         if is_filled or is_pure or lazy or Input("filled", whole.name) in self._plan:
             self._memo(table, place, whole, attributes=attributes, lazy=frozenset(lazy))
             return
-        pairs = list(dict.items(table))
+        kind: Any = collections.OrderedDict if isinstance(table, collections.OrderedDict) else dict
+        pairs = list(kind.items(table))
         keys = tuple(key for key, _ in pairs)
         self.probes.append(Probe("dict", table, WHOLE, pairs, place))
-        self._watch(place, len(keys) + 1).contents.append((dict.keys(table), keys))
+        self._watch(place, len(keys) + 1).contents.append((kind.keys(table), keys))
         if len(pairs) > ENTRIES_NAMED and not attributes:
             values = tuple(value for _, value in pairs)
-            self._watch(place, len(keys)).contents.append((dict.values(table), values))
+            self._watch(place, len(keys)).contents.append((kind.values(table), values))
             self._note(whole, self._digest(keys, place) + self._states(values, place))
             return
         inner = [(key, self._inside(place, key, attributes)) for key in keys]
@@ -422,11 +436,17 @@ def _has_items(collection: Any, items: tuple[Any, ...]) -> bool:
     return len(collection) == len(items) and all(a is b for a, b in zip(collection, items))  # noqa: B905
 
 
+def _is_mutable(value: object) -> bool:
+    return type(value).__hash__ is None or isinstance(value, io.IOBase)
+
+
 def _buffer(value: Any) -> memoryview | None:
+    """The bytes of `value`, if they are all that it holds."""
     try:
-        return memoryview(value)
+        view = memoryview(value)
     except (TypeError, ValueError):
         return None
+    return None if "O" in view.format or hasattr(type(value), "mask") else view
 
 
 def _layout(value: Any) -> tuple[object, ...]:

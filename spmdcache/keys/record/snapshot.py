@@ -84,6 +84,7 @@ class Snapshot:
         self.histories: dict[tuple[History, Hashable], str] = {}  # with their words
         self.words: set[str] = set()
         self.written: set[str] = set()
+        self.replaced: set[str] = set()
         self.mutators: set[object] = {id(identity)}  # it, and helpers that change what they get
         self.fillers: dict[str, set[int]] = collections.defaultdict(set)  # code, by memo's word
         self.watches = Watches()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import collections
 import contextlib
 import functools
@@ -24,6 +25,7 @@ from spmdcache.keys.definitions import (
     label,
     name_of,
 )
+from spmdcache.keys.flow import narrowed
 from spmdcache.keys.namespaces import (
     UNBOUND,
     Attributes,
@@ -47,7 +49,11 @@ _REFLECTIVE = frozenset(
     | {"__dict__", "__name__", "__qualname__", "__doc__", "__annotations__"}
 )
 _RENDERS = frozenset({"format", "format_map", "render", "substitute"})
-_BUILTINS = frozenset(dir(sys.modules["builtins"]))
+_BUILTINS = frozenset(  # without the data that a program has put there
+    name
+    for name, value in vars(builtins).items()
+    if callable(value) or name.startswith("__") or name in ("Ellipsis", "NotImplemented")
+)
 # These compute with their arguments, and do nothing else.
 _PURE = frozenset(
     [
@@ -192,6 +198,7 @@ class Walk(ObjectWalk):
             return
         self._learn(facts.words)
         self.written |= facts.written
+        self.replaced |= facts.replaced
         self.memos |= facts.memos
         self.read |= facts.read
         for word in facts.memos:
@@ -201,7 +208,7 @@ class Walk(ObjectWalk):
             self._code.extend(functools.partial(created, word) for created in self._classes)
         if facts.changes_parameters:
             self.mutators.add(id(code))
-        for root, path, use in facts.outside:
+        for root, path, use in narrowed(function, lambda *_: False):
             if root.free or not place.in_library:
                 name = f"{place.name}:{root.name}" if root.free else _global(function, root.name)
                 start = Place(name, root.name, name, place.entry if root.free else None)
@@ -212,11 +219,14 @@ class Walk(ObjectWalk):
                 elif root.free or root.name in namespace or root.name not in _BUILTINS:
                     if root.name != "__file__":
                         self._slot(namespace, root.name, start, path)
+                    if not root.free and root.name not in namespace and root.name in vars(builtins):
+                        inner = _start(f"builtins.{root.name}", root.name)
+                        self._slot(vars(builtins), root.name, inner, path)
                 else:
                     self.is_closed &= root.name in _PURE
         if not place.in_library:
             self._imports(function)
-            if "globals" in facts.words:
+            if "globals" in facts.words or facts.words >= {"sys", "modules", "__name__"}:
                 self._module(function.__globals__, whole=True, is_soft=True)
         if function is not self._identity.subject or not self._identity.binds_defaults:
             self._defaults(function, place, is_covered)
@@ -362,6 +372,8 @@ class Walk(ObjectWalk):
         if (id(namespace), whole) in self._modules:
             return
         self._modules.add((id(namespace), whole))
+        if whole and not is_soft:
+            self._if_reflective.append(lambda: self._last.append(lambda: self._names(namespace)))
         for name, value in list(namespace.items()):
             work = functools.partial(self._member, namespace, name, whole=whole, is_soft=is_soft)
             is_code = callable(value) or issubclass(type(value), types.ModuleType)
@@ -371,12 +383,22 @@ class Walk(ObjectWalk):
                 self._code.append(work)
                 continue
             self._when_mentioned(name, work)
-            if not is_code:
+            if whole and not is_soft and is_own_module(value):
+                self._if_reflective.append(work)
+            elif not is_code:
                 for word in sorted(_RENDERS):
                     self._when_mentioned(word, work)
                 self._if_reflective.append(work)
             elif THOROUGH in self._plan:
                 (self._code if is_soft else self._if_reflective).append(work)
+
+    def _names(self, namespace: dict[str, Any]) -> None:
+        """Which data a module has, since code may ask it for more."""
+        names = (n for n, v in list(namespace.items()) if not issubclass(type(v), types.ModuleType))
+        kept = sorted(name for name in names if name[:2] != "__" and name not in self.written)
+        place = _start(f"{namespace.get('__name__')}.__dict__")
+        self._note(place, text_part(" ".join(name for name in kept if name in self.words)).digest)
+        self._watch(place).sizes.append((namespace, len(namespace)))
 
     def _member(
         self, namespace: dict[str, Any], name: str, *, whole: bool, is_soft: bool = False
