@@ -242,6 +242,8 @@ def inputs_of(snapshot: Snapshot) -> dict[Input, str]:
             elif made.setdefault(name.removeprefix(entry.name), state) == state:
                 kind = "memo"
                 break
+            else:  # the program has put its own value there
+                kind = "value" if kind == "preloaded" else kind
             entry = entry.outer
         if name not in snapshot.problems:
             inputs[Input(kind, name)] = state

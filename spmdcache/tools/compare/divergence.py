@@ -87,7 +87,10 @@ class Comparison:
             return {"what": "key", "evidence": "; ".join(changed_parts(_parts(a, x), _parts(b, y)))}
         if x["code"] == y["code"]:
             return None
-        difference = compare(a.data(x).decode(errors="replace"), b.data(y).decode(errors="replace"))
+        old, new = a.data(x).decode(errors="replace"), b.data(y).decode(errors="replace")
+        if a.keys != b.keys and old != new and _as_released(old) == _as_released(new):
+            return None
+        difference = compare(old, new)
         kind = Kind.DIFFERENT if difference.kind is Kind.IDENTICAL else difference.kind
         return {"what": "code", "kind": kind, "evidence": f"{kind} ({quoted_evidence(difference)})"}
 
@@ -130,6 +133,13 @@ def _are_one_call(a: RankJournal, x: Line, b: RankJournal, y: Line) -> bool:
     """Keys of two schemes have other digests, so they go by what their common parts show."""
     old, new = _parts(a, x), _parts(b, y)
     return a.keys != b.keys and all(old[name].shown == new[name].shown for name in old.keys() & new)
+
+
+def _as_released(text: str) -> str:
+    """The first release's journals hold its canonical form, which rewrote more."""
+    from spmdcache.languages.c import Rules, form_of
+
+    return form_of(text, Rules(released=True)).text
 
 
 def _parts(journal: RankJournal, entry: Line) -> dict[str, Part]:

@@ -7,7 +7,7 @@ import pytest
 from support.firedrake_jobs import unchanged
 
 LIFE_CYCLE = """
-import importlib.metadata, os, sys
+import os, sys
 from pathlib import Path
 from unittest import mock
 import spmdcache
@@ -41,7 +41,7 @@ def files(variable):
 
 mesh = UnitSquareMesh(2, 2)
 original = bindings()
-with mock.patch.object(importlib.metadata, "version", return_value="2031.4.0"):
+with mock.patch.object(firedrake, "__version__", "2031.4.0", create=True):
     seen["other version"] = refusal()
 with mock.patch.object(pyop2.compilation, "load", lambda source: None):
     seen["other seam"] = refusal()[0]
