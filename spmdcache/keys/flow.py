@@ -143,6 +143,7 @@ def _sites(code: types.CodeType) -> dict[_Variable, list[_Site]]:
     calls: dict[int, tuple[Name, Path]] = {}
     for variable, path, use, at in access.traces(code, steps):
         end, above = access.consumer(steps, at) if use == "read" else (at, 0)
+        end += steps[end].operation == "KW_NAMES"
         position = _position(steps, end, above) if use == "read" else None
         if position == -1 and isinstance(variable, Name):
             calls[end] = variable, path
