@@ -152,7 +152,11 @@ def write(settings: Settings, entry: Entry) -> None:
 def recall(settings: Settings, name: str, parts: Mapping[str, Part]) -> Any:
     """A plain value that `jot` stored, or None."""
     payload = read(settings, key_of(name, parts))
-    return None if payload is None else pickle.loads(payload)
+    try:
+        return None if payload is None else pickle.loads(payload)
+    except Exception as error:  # a fault of the cache costs time, never the job
+        log.logger.info("ignoring a stored entry: %s", error)
+        return None
 
 
 def jot(settings: Settings, name: str, parts: Mapping[str, Part], value: object) -> None:

@@ -304,7 +304,8 @@ class _Walk:
         if is_ignored(dotted, visit.identity.ignore) or is_ignored(dotted, self._root.ignore):
             return
         part, value = f"captured {dotted}", capture.value
-        if capture.names[-1] == "__annotations__" and not self._usage.released:
+        is_whole = self._usage.released or self._root.argument  # no part is left to a record
+        if capture.names[-1] == "__annotations__" and not is_whole:
             self._value(f"{dotted} at first", owner, value, visit._replace(own=False))
         self._bind(capture.bindings)
         self._places += [
@@ -345,9 +346,10 @@ class _Walk:
 
 
 def _is_made_up(subject: Any, name: str) -> bool:
-    """Whether it is the docstring that a dataclass gets, which shows addresses and sets."""
+    """Whether it is the docstring that a dataclass gets, and shows an address or a set."""
     is_dataclass = name == "__doc__" and "__dataclass_fields__" in vars(subject)
-    return is_dataclass and str(subject.__doc__).startswith(f"{subject.__name__}(")
+    pattern = r"\w+\(.*( at 0x|\{)"
+    return is_dataclass and bool(re.match(pattern, str(subject.__doc__)))
 
 
 def is_ignored(path: str, ignore: frozenset[str]) -> bool:

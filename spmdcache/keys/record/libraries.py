@@ -21,7 +21,7 @@ _Cache = functools._lru_cache_wrapper
 _READS = frozenset({"open", "read_text", "read_bytes"})
 _DOES_MORE = frozenset(
     {"write", "write_text", "write_bytes", "dump", "subprocess", "Popen", "system"}
-    | {"MPI", "PETSc", "COMM_WORLD", "comm", "bcast"}
+    | {"MPI", "COMM_WORLD", "comm", "bcast"}
 )
 
 
