@@ -75,6 +75,7 @@ class Recorder:
         self._loaders: set[int] = set()  # those of `libraries` that ran
         self._known: set[str] = set()  # modules whose import has been heard of
         self._is_traced = True
+        self._base: types.FrameType | None = None
         self._thread = threading.get_ident()
         self._bystanders = {
             thread.ident for thread in threading.enumerate() if "PoolExecutor" not in thread.name
@@ -88,13 +89,13 @@ class Recorder:
             self.inputs[Input("variable", "*")] = files.variable("*")
         try:
             if not hooks.add(self):
-                self.event("untraced", (), self._base)
+                self.event("untraced", (), sys._getframe())
             result = work()
             self._look_behind_libraries(hits)
             return result
         finally:
             hooks.remove(self)
-            del self._base
+            self._base = None  # another thread may still be telling of an event
             self._forget_own_files(start)
 
     def _look_behind_libraries(self, hits: dict[Any, int]) -> None:
