@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 import stat
@@ -17,7 +16,7 @@ _digests: dict[str, tuple[tuple[int, ...], str]] = {}
 
 def file_digest(path: str, *, sampled: bool = False) -> str:
     """Of a regular file, or else nothing. The file is read again only if it has changed."""
-    with contextlib.suppress(OSError, ValueError):
+    try:  # not `suppress`, which costs as much as the `stat`
         status = os.stat(path)
         if stat.S_ISREG(status.st_mode):
             stamp = (sampled, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -28,6 +27,8 @@ def file_digest(path: str, *, sampled: bool = False) -> str:
                 digest = _hash_file(path, status.st_size, sampled)
                 _digests[path] = (stamp if settled else (), digest)
             return digest
+    except (OSError, ValueError):
+        pass
     return ""
 
 

@@ -7,7 +7,7 @@ import os
 import platform
 import shutil
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from spmdcache.keys.contents import file_digest
@@ -37,7 +37,6 @@ class DependencyScanner:
             os.path.abspath(folder)
             for folder in (*command.values(*INCLUDE_OPTIONS), *from_variables)
         ]
-        self._listings: dict[str, frozenset[str] | None] = {}
         self._states: dict[Input, str] = {SPELLING: spelling}
 
     def states(self, inputs: Iterable[Input]) -> dict[Input, str]:
@@ -120,7 +119,7 @@ class DependencyScanner:
     def _read(self, kind: str, name: str) -> str:
         match kind:
             case "header":
-                return _found(self._header(folder, name) for folder in self._include_dirs)
+                return self._header(name)
             case "library":
                 return _found(_library(folder, name) for folder in self._command.values("-L"))
             case "compiler":
@@ -132,17 +131,39 @@ class DependencyScanner:
             case _:
                 return file_digest(name)
 
-    def _header(self, folder: str, name: str) -> str:
-        # One listing spares a failed look-up, on a slow file system, for each system header.
-        if folder not in self._listings:
-            try:
-                self._listings[folder] = frozenset(map(str.lower, [*os.listdir(folder), ".", ".."]))
-            except OSError:
-                self._listings[folder] = None
-        listing = self._listings[folder]
-        if listing is not None and name.partition("/")[0].lower() not in listing:
-            return ""
-        return file_digest(os.path.join(folder, name))
+    @cached_property
+    def _search_path(self) -> list[tuple[int, str, frozenset[str] | None]]:
+        """Each include folder's place, its path with a final slash, and its names if known."""
+        return [
+            (place, os.path.join(folder, ""), names_in(folder))
+            for place, folder in enumerate(self._include_dirs)
+        ]
+
+    def _header(self, name: str) -> str:
+        """As `_found` would give. Every load comes here for each of hundreds of headers."""
+        first, found = name.partition("/")[0].lower(), []
+        digests: dict[str, str] = {}  # hosts name a folder more than once
+        for place, folder, names in self._search_path:
+            # One listing spares a failed look-up, on a slow file system, for each system header.
+            if names is None or first in names:
+                if folder not in digests:
+                    digests[folder] = file_digest(folder + name)
+                if digests[folder]:
+                    found.append(f"{place}:{digests[folder]}")
+        return " ".join(found)
+
+
+def names_in(folder: str) -> frozenset[str] | None:
+    """What a path in this folder can start with, in lower case. None if it cannot be listed."""
+    try:
+        return _lowered(tuple(os.listdir(folder)))
+    except OSError:
+        return None
+
+
+@lru_cache(maxsize=64)
+def _lowered(names: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(map(str.lower, [*names, ".", ".."]))
 
 
 def _names_under(folders: Iterable[str], path: str) -> list[str]:

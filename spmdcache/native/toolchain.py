@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from spmdcache.errors import CompileError
 from spmdcache.keys.parts import Inputs
-from spmdcache.native import implicit
-from spmdcache.native.command import CompileCommand
+from spmdcache.native import implicit, precompiled
+from spmdcache.native.command import INCLUDE_OPTIONS, CompileCommand
 from spmdcache.native.inputs import DependencyScanner, identify
 from spmdcache.native.source import encode, text_digest
 
@@ -37,6 +37,7 @@ class Built(NamedTuple):
 class _Installation(NamedTuple):
     programs: list[str]
     include_dirs: list[str]
+    is_gcc: bool
 
 
 class _Failure(Exception):
@@ -64,8 +65,7 @@ def compile_library(source: str, command: CompileCommand, name: str, dump_dir: P
     try:
         with tempfile.TemporaryDirectory(prefix="spmdcache-", ignore_cleanup_errors=True) as folder:
             file = Path(os.path.abspath(folder), "kernel" + command.suffix)
-            file.write_bytes(encode(source))
-            return _compile(file, command.with_include_dirs(os.path.abspath), name)
+            return _build(source, file, command.with_include_dirs(os.path.abspath), name)
     except _Failure as failure:
         raise CompileError(_report(name, failure, file, source, dump_dir)) from None
     except OSError as error:
@@ -74,7 +74,71 @@ def compile_library(source: str, command: CompileCommand, name: str, dump_dir: P
         ) from None
 
 
-def _compile(file: Path, command: CompileCommand, name: str) -> Built:
+def _build(text: str, file: Path, command: CompileCommand, name: str) -> Built:
+    """Compile `text` as `file`, with a precompiled header where that saves time."""
+    source = precompiled.Source(text, command)
+    header = None
+    try:
+        if header := source.held() or _precompile(source, file, command):
+            header.place(file.parent)
+            file.write_bytes(encode(source.after(header.prefix)))
+            built = _compile(file, command, name, header.headers)
+            if header.is_current():
+                return built
+    except (_Failure, OSError) as error:  # if the source is at fault, the plain build says so
+        log.debug("not using a precompiled header: %s", error)
+    for leftover in file.parent.glob("*.*"):  # they may have filled the disk
+        leftover.unlink()
+    file.write_bytes(encode(text))
+    built = _compile(file, command, name)
+    if header:
+        precompiled.drop(header)
+    with contextlib.suppress(OSError):
+        source.count(_prerequisites(file.with_suffix(".d"))[1:])
+    return built
+
+
+def _precompile(
+    source: precompiled.Source, file: Path, command: CompileCommand
+) -> precompiled.Precompiled | None:
+    """Precompile the start of `source` beside `file`, if enough builds have started so."""
+    prefix = source.due()
+    if not (prefix and _installation(command).is_gcc and os.path.isdir("/proc/self/fd")):
+        return None
+    header = file.with_name(precompiled.HEADER)
+    result, rule, text = (header.with_suffix(suffix) for suffix in (".pch", ".d", ".i"))
+    header.write_text(prefix.text)
+    argv = [
+        *command.compiler,
+        *command.unkeyed_flags,
+        *command.flags,
+        "-x",
+        "c-header",
+        str(header),
+    ]
+    argv += ["-x", "none", *(() if command.linker else command.link_flags)]
+    started = time.time_ns()
+    _run([*argv, "-E", "-o", str(text)])
+    if not precompiled.survives(text.read_text(errors="replace")):
+        raise _Failure("a pragma in the headers would be lost")
+    if "warning" in _run([*argv, "-c", "-MD", "-MF", str(rule), "-o", str(result)], _in_english()):
+        raise _Failure("the compiler's warnings about the headers would be lost")
+    first, *headers = _prerequisites(rule) or [""]
+    folders = [*command.values(*INCLUDE_OPTIONS), *_installation(command).include_dirs]
+    made = precompiled.Precompiled(prefix, result, headers, folders)
+    if first != str(header) or any(_changed_since(path, started) for path in headers):
+        raise _Failure("what it was made from is not known")
+    precompiled.hold(made)
+    return made
+
+
+def _in_english() -> dict[str, str]:
+    return os.environ | {"LC_ALL": "C"}
+
+
+def _compile(
+    file: Path, command: CompileCommand, name: str, precompiled_headers: Sequence[str] = ()
+) -> Built:
     library, rule, unlinked = (str(file.with_suffix(suffix)) for suffix in (".so", ".d", ".o"))
     front = [*command.compiler, *command.unkeyed_flags, *command.flags, "-MD", "-MF", rule]
     started = time.time_ns()
@@ -86,7 +150,7 @@ def _compile(file: Path, command: CompileCommand, name: str) -> Built:
     if not os.path.exists(library):
         raise _Failure(f"{shlex.join(command.compiler)} succeeded but wrote no library")
     _warn_of_implicit_declarations(file, command, name, output)
-    return _with_inputs(Path(library).read_bytes(), file, command, started)
+    return _with_inputs(Path(library).read_bytes(), file, command, started, precompiled_headers)
 
 
 def _warn_of_implicit_declarations(
@@ -98,18 +162,21 @@ def _warn_of_implicit_declarations(
         # Without -MF, a -MD among the flags would write into the current folder.
         argv += ["-MD", "-MF", str(file.with_name("check.d"))]
         try:
-            output = _run(argv, os.environ | {"LC_ALL": "C"})
+            output = _run(argv, _in_english())
         except _Failure as failure:
             output = failure.output
         if message := implicit.warning(name, output):
             log.warning("%s", message)
 
 
-def _with_inputs(data: bytes, file: Path, command: CompileCommand, started: int) -> Built:
+def _with_inputs(
+    data: bytes, file: Path, command: CompileCommand, started: int, unlisted: Sequence[str]
+) -> Built:
     installation, scanner = _installation(command), DependencyScanner(command)
     inputs = set(scanner.of_command(installation.programs))
     listed = _prerequisites(file.with_suffix(".d"))
-    headers = [path for path in listed if path != str(file)]
+    ours = (str(file), str(file.with_name(precompiled.HEADER)))
+    headers = [path for path in dict.fromkeys((*unlisted, *listed)) if path not in ours]
     for path in headers:
         inputs.update(scanner.of_header(path, installation.include_dirs))
     states = scanner.states(sorted(inputs))
@@ -154,7 +221,7 @@ def _installation(command: CompileCommand) -> _Installation:
         language = "c" if command.suffix == ".c" else "c++"
         argv = [*command.compiler, "-E", "-v", "-x", language, os.devnull]
         try:
-            output = _run(argv, os.environ | {"LC_ALL": "C"})
+            output = _run(argv, _in_english())
         except _Failure:
             output = ""  # its headers then count as the user's files, which is only stricter
         programs = re.findall(r'^(?:COLLECT_GCC=(.+)| "?([^"\n]+?)"? -(?:E|cc1) )', output, re.M)
@@ -163,6 +230,7 @@ def _installation(command: CompileCommand) -> _Installation:
         _installations[key] = _Installation(
             ["".join(groups) for groups in programs],
             sorted({*folders, *map(os.path.realpath, folders)}),
+            "COLLECT_GCC=" in output,
         )
     return _installations[key]
 
