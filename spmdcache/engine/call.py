@@ -272,7 +272,7 @@ class Call(Request):
             if alone and self.producer.options.key is not None:
                 outline = effects.Outline(named.values())
         try:
-            outputs = scope.run(work)
+            outputs = scope.run(work, generation.confined_to if generation else None)
         except BaseException as error:
             # A signal may have ended work that has no end, which other ranks must not start.
             if not signals.is_interruption(error):

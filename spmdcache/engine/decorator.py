@@ -177,8 +177,7 @@ def _deepen_stack(frames: int) -> None:
 
 def _holds(entry: Any, lookup: Lookup) -> bool:
     """Whether an entry's record needs no closer look."""
-    roots = lookup[4].roots
-    return not entry.doubt() and (not roots or entry.record.is_for(roots))
+    return not entry.doubt() and entry.record.is_for(lookup[4])
 
 
 def _is_within(source: Any, comm: Any) -> bool:

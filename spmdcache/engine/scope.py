@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from spmdcache import locks
@@ -58,12 +58,13 @@ class Scope:
         inner.memory, inner.pending, inner.outermost = self.memory, self.pending, self.outermost
         return inner
 
-    def run(self, work: Callable[[], T]) -> T:
+    def run(self, work: Callable[[], T], confined_to: Iterable[str] | None = None) -> T:
+        """`confined_to`: the work computes with its arguments, by no methods but these."""
         refusals = self.outermost._refusals
         earlier, stack = len(refusals), contextlib.ExitStack()
         try:
             if self.outermost is self:
-                self._watch(stack)
+                self._watch(stack, confined_to is None or interception.names_one(confined_to))
             result: T = threads.within(self, signals.interruptible, work)
             if len(refusals) == earlier:
                 return result
@@ -75,9 +76,8 @@ class Scope:
         # Also if the generator swallowed it: it has gone on without what the collective gives.
         raise refusals[earlier]
 
-    def _watch(self, stack: contextlib.ExitStack) -> None:
+    def _watch(self, stack: contextlib.ExitStack, may_communicate: bool) -> None:
         ranks = self.ranks
-        stack.enter_context(threads.inheriting())
         self.thread = threading.get_ident()
         stack.callback(self._end)
         if ranks.size > 1:
@@ -85,6 +85,9 @@ class Scope:
                 stack.callback(running.pop, ranks, None)
             if ranks.rank == 0 or not (self.fresh or self.collective):
                 stack.enter_context(watchdog.watching(self.name, ranks.rank))
+        if not may_communicate:
+            return
+        stack.enter_context(threads.inheriting())
         if ranks.size > 1 or (runtime.is_worker() and runtime.is_started()):
             stack.enter_context(interception.wrapping())
             if not (self.host or self.collective):

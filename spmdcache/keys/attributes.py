@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import copyreg
+import functools
 import re
 import sys
 import types
@@ -81,6 +82,13 @@ def is_library(cls: type) -> bool:
 def added_classes(cls: type) -> tuple[type, ...]:
     """The classes among the ancestors of `cls` whose attributes no rule knows."""
     return tuple(base for base in cls.__mro__ if not is_known(base))
+
+
+@cache_by_class
+def cached_properties(cls: type) -> tuple[str, ...]:
+    """The names of those that the added classes give to `cls`."""
+    members = {n: each for base in reversed(added_classes(cls)) for n, each in vars(base).items()}
+    return tuple(n for n in members if issubclass(type(members[n]), functools.cached_property))
 
 
 @cache_by_class

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from spmdcache.errors import UnkeyableError
 from spmdcache.keys.access import spell
+from spmdcache.keys.attributes import cached_properties
 from spmdcache.keys.captures import Capture, Usage, captures, imported_packages
 from spmdcache.keys.definitions import (
     CodeEncoder,
@@ -34,7 +35,7 @@ from spmdcache.keys.origin import is_installed
 from spmdcache.keys.parts import Part, changed_parts, combine, hexdigest
 from spmdcache.keys.relations import Related
 from spmdcache.keys.states import CaptureEncoder, State, index_among, is_settled
-from spmdcache.keys.values import is_ambient, is_definition
+from spmdcache.keys.values import Node, is_ambient, is_definition, is_registered
 
 
 class CodeFingerprint(NamedTuple):
@@ -107,13 +108,19 @@ class Identity:
 class KeyEncoder(CodeEncoder):
     """Digests arguments. A function among them is read afresh, like any other argument."""
 
-    __slots__ = ("_ignore", "readings", "roots")
+    __slots__ = ("_ignore", "owners", "readings", "roots")
 
     def __init__(self, ignore: frozenset[str] = frozenset()) -> None:
         super().__init__()
         self._ignore = ignore
         self.readings: tuple[CodeFingerprint, ...] = ()
         self.roots: tuple[object, ...] = ()  # where the record starts, beside the function
+        self.owners: list[object] = []  # of cached properties, which the record follows
+
+    def _expand(self, value: object) -> bytes | Node:
+        if cached_properties(type(value)) and not is_registered(value):  # type: ignore[arg-type]
+            self.owners.append(value)
+        return super()._expand(value)
 
     def stands_for(self, value: object) -> None:
         if not any(value is root for root in self.roots):

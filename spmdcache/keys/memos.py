@@ -39,6 +39,11 @@ def is_memo(cls: type, name: str, value: object) -> bool:
     filled, copied = _of_class(cls)
     if name in filled or (_MEMO_NAME.search(name) and name not in copied):
         return True
+    return is_table(name, value)
+
+
+def is_table(name: str, value: object) -> bool:
+    """Whether an attribute says by its name that results are kept in it."""
     return bool(_TABLE_NAME.search(name)) and not isinstance(value, (int, float, str))
 
 

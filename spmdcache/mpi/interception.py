@@ -14,7 +14,7 @@ import gc
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from spmdcache.languages.threads import shared_by_threads
@@ -57,6 +57,14 @@ def _methods() -> dict[type, list[_Method]]:
             if re.fullmatch(pattern, name, re.IGNORECASE)
         ]
     return found
+
+
+def names_one(words: Iterable[str]) -> bool:
+    """Whether any of these is the name of a collective."""
+    return any(map(_is_collective, words))
+
+
+_is_collective = functools.lru_cache(maxsize=4096)(re.compile(_OF_COMMUNICATORS, re.I).fullmatch)
 
 
 def _wrap(original: Any) -> Any:

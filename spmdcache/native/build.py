@@ -194,6 +194,10 @@ class Build(Request):
 
     def divergent(self, entry: MemoryEntry) -> Request | None:
         """This rank's variables may ask for another library, unless rank 0 has decided."""
+        if self.outer and entry.watched:  # what a generator makes with the library rests on these
+            from spmdcache.keys.record.recorder import inherit_files
+
+            inherit_files(self._scanner.own_files(entry.watched))
         if self.size == 1 or self._watched or not self._variables_changed(entry.value):
             return None
         return Build(self.title, self._source, self._watch)

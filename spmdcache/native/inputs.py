@@ -68,14 +68,21 @@ class DependencyScanner:
     def _variables(self) -> list[Input]:
         return [Input("variable", name) for name in variables.read_by(self._command)]
 
-    def own_headers(self, inputs: Inputs) -> list[str]:
-        """The texts of the user's headers among these inputs."""
+    def own_files(self, inputs: Inputs) -> list[str]:
+        """The paths at which the user's headers and archives among these inputs may lie."""
         paths = [name for kind, name in inputs if kind == "file"]
         for (kind, name), state in inputs.items():
             if kind == "header" and state:
                 paths += [os.path.join(folder, name) for folder in self._include_dirs]
+            elif kind == "library" and state:
+                files = [name[1:]] if name[0] == ":" else [f"lib{name}.a", f"lib{name}.so"]
+                paths += [os.path.join(d, f) for d in self._command.values("-L") for f in files]
+        return paths
+
+    def own_headers(self, inputs: Inputs) -> list[str]:
+        """The texts of the user's headers among these inputs."""
         texts = []
-        for path in paths:
+        for path in self.own_files(inputs):
             if not path.endswith((".a", ".o", ".so")):
                 with contextlib.suppress(OSError):
                     texts.append(Path(path).read_text("utf-8", "replace"))

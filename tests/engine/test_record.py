@@ -4,6 +4,7 @@ import collections
 import contextvars
 import cProfile
 import dataclasses
+import decimal
 import functools
 import gc
 import io
@@ -516,3 +517,79 @@ def test_annotations_and_the_metadata_of_fields_count():
 
     for pair in [(int, {}), (float, {}), (float, {"c": "long"}), (float, {"c": "int"})]:
         assert kernel_for(*pair)() == [pair]
+
+
+class Rule:
+    def __init__(self, degree=1):
+        self.degree = degree
+
+    @functools.cached_property
+    def points(self):
+        return self.degree + 1
+
+    @functools.cached_property
+    def unread(self):
+        return object()
+
+
+def test_the_value_that_a_cached_property_has_counts():
+    kernel = cached(lambda rules: [rule.points for rule in rules])
+    used, assigned, changed = Rule(), Rule(), Rule(3)
+    assigned.points = 7
+    assert used.points == 2 and used.unread
+    for call in (lambda rules: (kernel(rules), True), lambda rules: from_disk(kernel, rules)):
+        assert call([Rule(), Rule()]) == ([2, 2], True)
+        assert call([used, Rule()]) == ([2, 2], True)
+        assert call([used, assigned]) == ([2, 7], True)
+        assert call([used, used]) == ([2, 2], True)
+    assert kernel([changed]) == [4]
+    changed.degree = 5
+    assert kernel([changed]) == [4]  # as without a cache
+    assert from_disk(kernel, [Rule(5)]) == ([6], False)
+
+
+def test_a_cached_property_with_a_value_that_has_no_key_stays_off_the_disk(caplog):
+    kernel = cached(lambda rule: type(rule.points).__name__)
+    rule = Rule()
+    rule.points = ((each for each in ()),)
+    assert kernel(rule) == "tuple" and "Rule.points cannot be keyed" in caplog.text
+    assert from_disk(kernel, rule) == ("tuple", False)
+    assert kernel(Rule()) == "int"
+
+
+def test_a_stream_or_an_object_of_c_code_that_a_helper_reads_counts():
+    text, context = io.StringIO("a"), decimal.Context(3)
+
+    def digits(context):
+        return context.prec
+
+    for subject, read, change in [
+        (text, lambda stream: stream.getvalue(), lambda: text.write("b")),
+        (context, digits, lambda: setattr(context, "prec", 5)),
+    ]:
+        kernel = cached(lambda: read(subject))  # noqa: B023
+        before = kernel()
+        change()
+        assert before != kernel() == read(subject)
+
+
+def test_a_stream_that_a_generator_uses_up_keeps_the_result_off_the_disk(caplog):
+    for text in ("a", "b"):
+        config = {"source": io.StringIO(text), "log": io.StringIO()}
+        assert cached(lambda: "".join(config["source"]))() == text  # noqa: B023
+    assert "a stream that the generator reads from" in caplog.text
+    logs = cached(lambda: print("begun", file=config["log"]))
+    assert [logs(), from_disk(logs)] == [None, (None, True)]
+
+
+def test_old_answers_of_an_lru_cache_do_not_reach_the_disk(caplog):
+    params = {"scale": 1}
+    scaled = functools.cache(lambda n: params["scale"] * n)
+    kernel = cached(lambda n: scaled(n))
+    assert kernel(3) == 3
+    params["scale"] = 2
+    assert kernel(3) == 3  # as without a cache
+    assert "it holds results from before params['scale'] changed" in caplog.text
+    scaled.cache_clear()
+    assert from_disk(kernel, 3) == (6, False)
+    assert from_disk(kernel, 3) == (6, True)

@@ -230,6 +230,20 @@ def test_a_cached_property_behind_a_key_is_filled_on_one_rank(comm):
     assert ("points" in vars(rule)) == (comm.rank == 0)
 
 
+def test_a_cached_property_that_one_rank_assigns_is_that_ranks_own(comm):
+    class Rule:
+        @functools.cached_property
+        def points(self):
+            return [0.5]
+
+    rule, kernel = Rule(), cached(lambda rule: rule.points, comm=comm)
+    assert [kernel(rule), kernel(rule), kernel(Rule())] == [[0.5]] * 3
+    assert kernel.cache_info().misses == 1
+    if comm.rank == comm.size - 1:
+        rule.points = [1.0]
+    assert kernel(rule) == rule.points
+
+
 def test_an_argument_elsewhere_that_a_generator_captures_stays_level(comm):
     element = Element()
     size = cached(lambda element: 2, comm=comm)

@@ -1,6 +1,7 @@
 """Inputs outside the process: files, patterns, programs, variables and modules."""
 
 import contextlib
+import ctypes
 import glob
 import importlib
 import importlib.util
@@ -8,6 +9,7 @@ import linecache
 import os
 import runpy
 import shutil
+import sqlite3
 import subprocess
 import sys
 from os import stat
@@ -17,7 +19,7 @@ from unittest import mock
 import mako.template
 import pytest
 
-from spmdcache import cached
+from spmdcache import cached, compile_c
 
 pytestmark = pytest.mark.usefixtures("cache", "project")
 
@@ -105,6 +107,7 @@ def test_a_file_that_a_command_names_counts(read):
         lambda: Path("q").read_text().format(**os.environ),
         lambda: next(v for k, v in os.environ.items() if k.startswith(("B1", "B11"))),
         lambda: subprocess.getoutput("echo $B11"),
+        lambda: dict(os.environ)["b11".upper()].removeprefix("NONE"),
     ],
 )
 def test_a_variable_counts_however_it_is_picked(read, monkeypatch):
@@ -185,6 +188,9 @@ LIBRARY = """
 import functools, pathlib
 @functools.cache
 def options(): return pathlib.Path("options").read_text()
+@functools.lru_cache(typed=True)
+def load(stem, *, end): return pathlib.Path(stem + end).read_text()
+def named(): return load("opt", end="ions")
 _settings = []
 def settings():
     _settings[:] = _settings or [pathlib.Path("options").read_text()]
@@ -193,18 +199,19 @@ def settings():
 
 
 @pytest.mark.parametrize(
-    ("name", "preloaded"), [("options", False), ("options", True), ("settings", False)]
+    ("name", "preloaded"),
+    [("options", False), ("options", True), ("named", False), ("named", True), ("settings", False)],
 )
 def test_a_memo_in_a_library_does_not_hide_its_file(name, preloaded):
     write(f"../site-packages/outside_{name}{preloaded}.py", LIBRARY)
     library = importlib.import_module(f"outside_{name}{preloaded}")
     kernel = cached(lambda n: getattr(library, name)() * n)
     write("options", "a")
-    assert (library.options() if preloaded else kernel(1)) == "a"
+    assert (getattr(library, name)() if preloaded else kernel(1)) == "a"
     assert kernel(2) == "aa"
     assert from_disk(kernel, 2) == ("aa", True)
     write("options", "b")
-    library.options.cache_clear(), library._settings.clear()
+    library.options.cache_clear(), library.load.cache_clear(), library._settings.clear()
     assert from_disk(kernel, 2) == ("bb", False)
 
 
@@ -279,3 +286,46 @@ def test_scripts_and_compiled_templates_move_with_the_project():
     write("a.py", "def k(): return 2\nK = k()"), write("k", "two${n}")
     assert from_disk(script) == (2, False)
     assert from_disk(template, 2) == ("two2", False)
+
+
+@pytest.mark.parametrize("built_before", [False, True])
+def test_a_generator_rests_on_the_headers_of_what_it_compiles(built_before):
+    def probe():
+        return compile_c('#include "n.h"\nint n(void) { return N; }', include_dirs="include").n()
+
+    kernel = cached(probe)
+    for number in (1, 2):
+        write("include/n.h", f"#define N {number}")
+        assert not built_before or probe() == number
+        assert from_disk(kernel) == (number, False)
+        assert from_disk(kernel) == (number, True)
+
+
+def test_a_database_and_a_shared_library_count():
+    @cached
+    def kernel(path):
+        with contextlib.closing(sqlite3.connect("rules.db")) as rules:
+            return rules.execute("pragma user_version").fetchone()[0], ctypes.CDLL(path).n()
+
+    def prepare(version, number):
+        with contextlib.closing(sqlite3.connect("rules.db")) as rules:
+            rules.execute(f"pragma user_version = {version}")
+        write("n.c", f"int n(void) {{ return {number}; }}")
+        subprocess.run(["cc", "-shared", "n.c", "-o", "new.so"], check=True)
+        os.replace("new.so", "n.so")
+
+    path = os.path.abspath("n.so")
+    for version in (1, 2):
+        prepare(version, 1)
+        assert from_disk(kernel, path) == ((version, 1), False)
+    assert from_disk(kernel, path)[1]
+    prepare(2, 2)
+    assert not from_disk(kernel, path)[1]
+
+
+def test_line_numbers_count_for_code_that_asks_for_them():
+    source = "def flux(): pass\ndef line(): return flux.__code__.co_firstlineno\n"
+    for comments in (0, 2):
+        write("outside_lines.py", "# comment\n" * comments + source)
+        forget_modules()
+        assert cached(importlib.import_module("outside_lines").line)() == comments + 1

@@ -19,9 +19,11 @@ from spmdcache.keys.definitions import is_importable, is_own_class
 from spmdcache.keys.namespaces import UNBOUND, holder_of, is_library_code, is_own_module
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.parts import Input
-from spmdcache.keys.record import files, history, variables
+from spmdcache.keys.record import files, history, leaves, variables
+from spmdcache.keys.record.caches import Caches
+from spmdcache.keys.record.properties import Properties
 from spmdcache.keys.record.recorder import Recorder
-from spmdcache.keys.record.snapshot import THOROUGH, Probe, Snapshot
+from spmdcache.keys.record.snapshot import THOROUGH, Plan, Probe, Snapshot
 from spmdcache.keys.record.subject import OUTSIDE, Subject, inputs_of
 from spmdcache.keys.record.walk import Walk
 from spmdcache.keys.values import ATOMS, is_ambient
@@ -57,12 +59,25 @@ class Generation:
         self.changed_attributes: dict[str, list[str]] = {}  # by argument
         self._roots: set[Input] = set()
         self._modules: dict[Input, str] = {}
-        self._before = [subject.snapshot(found, frozenset())]
+        self._before: list[Walk] = []
+        self._caches = Caches(subject.identity.ignore)
+        self._streams: dict[str, tuple[Any, int | None]] = {}  # with how much was left to read
+        self._reach(frozenset())
+        before = self._before[0]
+        self._is_closed = before.is_closed and all(map(_is_inert, (*self._arguments, *ignored)))
+        # If it can only compute with its arguments: the methods that it may call on them.
+        self.confined_to = before.words if self._is_closed else None
+
+    def _reach(self, plan: Plan) -> None:
+        self._before.append(snapshot := self._subject.snapshot(self._found, plan))
+        self._caches.add(snapshot.caches)
+        for name, stream in snapshot.streams.items():
+            self._streams.setdefault(name, (stream, leaves.unread(stream)))
 
     def run(self, work: Callable[[], Any]) -> Any:
-        (before,) = self._before
-        if before.is_closed and all(map(_is_inert, (*self._arguments, *self._ignored))):
+        if self._is_closed:
             return work()  # there is nothing that watching could show
+        self._properties = Properties(self._found.owners)
         if not self._subject.identity.binds_defaults or self._found.roots:
             self._extend_to_classes()
         self._recorder = Recorder(self)
@@ -105,7 +120,7 @@ class Generation:
     def extend(self, module: str, path: str) -> None:
         if (root := Input("root", f"{module}:{path}")) not in self._roots:
             self._roots.add(root)
-            self._before.append(self._subject.snapshot(self._found, frozenset([root])))
+            self._reach(frozenset([root]))
 
     def extend_to_everything(self) -> None:
         """It is not known what runs, so take the code of all that could."""
@@ -121,7 +136,7 @@ class Generation:
         for name, module in modules.items():
             if name != "__mp_main__" and vars(module).get("__file__") in reflective:
                 self._roots.add(Input("root", f"{name}:"))
-        self._before.append(self._subject.snapshot(self._found, frozenset(self._roots)))
+        self._reach(frozenset(self._roots))
         for name in modules:
             if name not in ("__main__", "__mp_main__"):
                 self._modules[Input("module", name)] = files.module_code(name)
@@ -159,6 +174,11 @@ class Generation:
         unsettled |= after.problems.keys() - after.states.keys()
         self.problems = {name: after.problems[name] for name in sorted(unsettled)}
         self.problems |= recorder.problems
+        self.problems.update(self._caches.outdated())
+        self.inputs |= self._properties.inputs(after.may_read, self.problems)
+        for name, (stream, unread) in [*self._streams.items()]:
+            if unread and (leaves.unread(stream) or 0) < unread:
+                self.problems[name] = "it is a stream that the generator reads from"
         for probe in after.probes:
             if function := _UNSEEN.get(id(probe.before)):
                 reason = (
@@ -174,7 +194,7 @@ class Generation:
             values += (constant for code in codes for constant in code.co_consts)
             values += (probe.before for probe in each.probes if probe.kind == "variable")
             words |= each.words
-        paths = [used.name for used in self._recorder.inputs if used.kind == "file"]
+        paths = [used.name for used in [*self._recorder.inputs] if used.kind == "file"]
         return (Input("variable", name) for name in sorted(variables.picked(values, paths, words)))
 
     def _examine(self, probe: Probe, before: Snapshot, read: dict[Input, str]) -> None:
@@ -236,7 +256,8 @@ class Generation:
 def _is_inert(argument: object) -> bool:
     if type(argument) in (tuple, list):
         return all(map(_is_inert, argument))  # type: ignore[call-overload]
-    return type(argument) in ATOMS or (is_ambient(argument) and not hasattr(argument, "handlers"))
+    is_communicator = is_ambient(argument) and not hasattr(argument, "handlers")
+    return type(argument) in ATOMS or (is_communicator and is_library_code(argument))
 
 
 def _is_cached_property(cls: type, name: object) -> bool:

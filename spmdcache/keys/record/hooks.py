@@ -25,7 +25,7 @@ from spmdcache import locks
 _TOOL = 4  # of sys.monitoring: debuggers, coverage and profilers have 0 to 2
 _AUDITED = frozenset(
     {"open", "os.listdir", "os.scandir", "os.mkdir", "os.rename", "exec", "subprocess.Popen"}
-    | {"os.system", "os.fork", "_thread.start_new_thread"}
+    | {"os.system", "os.fork", "_thread.start_new_thread", "ctypes.dlopen", "sqlite3.connect"}
     | {"glob.glob/2", "pathlib.Path.glob", "pathlib.Path.rglob"}
 )
 # Before 3.12 each call costs, so only a small generation is followed call by call.

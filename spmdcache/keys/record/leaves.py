@@ -63,6 +63,20 @@ def inert_kind(value: object, *, streams_are_read: bool) -> str | None:
     return None
 
 
+def unread(stream: Any) -> int | None:
+    """How much of a stream lies beyond its position, if that can be told. Writing adds nothing."""
+    try:
+        at = stream.tell()
+        in_memory = isinstance(stream, (io.StringIO, io.BytesIO))
+        return max(0, int((len(stream.getvalue()) if in_memory else _size(stream)) - at))
+    except (OSError, ValueError):  # a pipe; or a file that is closed, or being iterated
+        return None
+
+
+def _size(stream: Any) -> int:
+    return os.fstat(stream.fileno()).st_size
+
+
 def is_open(value: object) -> bool:
     """Whether the attributes and the items of `value` are all of its state."""
     cls: type = type(value)

@@ -16,8 +16,10 @@ from typing import Any, NamedTuple
 
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.parts import Input
+from spmdcache.keys.record.leaves import memo_of
 
 _Cache = functools._lru_cache_wrapper
+_MOST_REPEATED = 64  # of one cache's latest calls
 _READS = frozenset({"open", "read_text", "read_bytes"})
 _DOES_MORE = frozenset(
     {"write", "write_text", "write_bytes", "dump", "subprocess", "Popen", "system"}
@@ -33,8 +35,9 @@ class Loader(NamedTuple):
     packages: set[str]  # through which it was called
 
 
-# What was read to fill each, as it was then. None: it reads files, and has not been watched.
-_caches: dict[Any, dict[Input, str] | None] = {}
+_caches: dict[Any, dict[Input, str]] = {}  # what was read to fill each, as it was then
+# For those that only read files: the calls that have been made again, to show which.
+_repeated: dict[Any, set[object]] = {}
 loaders: dict[int, Loader] = {}  # by the code's id
 _outdated: set[Any] = set()
 
@@ -52,7 +55,7 @@ def note(frames: Iterable[types.FrameType], used: Input, state: str) -> None:
         if not is_installed(package):
             return
         if type(cache := frame.f_globals.get(code.co_name)) is _Cache:
-            _caches[cache] = {**(_caches.get(cache) or {}), used: state}
+            _caches[cache] = {**_caches.get(cache, {}), used: state}
         elif _has_no_parameters(code) and "<" not in code.co_qualname:
             inner.append(loaders.setdefault(id(code), Loader(code, {}, set())))
             inner[-1].read[used] = state
@@ -69,25 +72,45 @@ def hits() -> dict[Any, int]:
         for name in modules.keys() - _searched:
             _searched.add(name)
             for cache in _file_caches(name):
-                _caches.setdefault(cache, None)
+                _caches.setdefault(cache, {})
+                _repeated.setdefault(cache, set())
     return {cache: cache.cache_info().hits for cache in [*_caches]}
 
 
 def behind(before: dict[Any, int]) -> dict[Input, str]:
     """What the caches rest on that have answered since `before`. A recorder must be listening.
 
-    One that the program filled unwatched is read again, to show its files.
+    The program may have filled one unwatched, so its calls are made once more.
     """
     found: dict[Input, str] = {}
     for cache, count in before.items():
         if cache.cache_info().hits != count:
-            if _caches[cache] is None:
-                _caches[cache] = {}
-                with contextlib.suppress(Exception):
-                    if _differ(cache.__wrapped__(), cache()):
-                        _outdated.add(cache)
-            found |= _caches[cache] or {}
+            if cache in _repeated:
+                _repeat(cache)
+            found |= _caches[cache]
     return found
+
+
+def _repeat(cache: Any) -> None:
+    for key in [*memo_of(cache)[0]][-_MOST_REPEATED:]:
+        if key not in _repeated[cache]:
+            _repeated[cache].add(key)
+            with contextlib.suppress(Exception):
+                args, kwargs = _call_of(key, cache.cache_parameters()["typed"])
+                fresh = cache.__wrapped__(*args, **kwargs)
+                if _caches[cache] and _differ(fresh, cache(*args, **kwargs)):
+                    _outdated.add(cache)
+
+
+def _call_of(key: Any, typed: bool) -> tuple[list[Any], dict[str, Any]]:
+    """A key is one plain argument, or: the arguments, a mark, names and values, and any types."""
+    items = [*key] if isinstance(key, (tuple, list)) else [key]
+    mark = next((at for at, each in enumerate(items) if type(each) is object), None)
+    if mark is None:
+        return items[: len(items) // (1 + typed)], {}
+    named = items[mark + 1 :]
+    named = named[: 2 * ((len(named) - mark) // 3)] if typed else named
+    return items[:mark], dict(zip(named[::2], named[1::2], strict=True))
 
 
 def outdated(before: dict[Any, int]) -> Iterator[str]:
@@ -103,7 +126,7 @@ def _differ(one: object, other: object) -> bool:
 
 
 def _file_caches(module: str) -> Iterator[Any]:
-    """The caches in a library's module that take nothing, and only read files."""
+    """The caches in a library's module that only read files."""
     package = package_of(module)
     if package == "spmdcache" or package in sys.stdlib_module_names:
         return
@@ -111,7 +134,7 @@ def _file_caches(module: str) -> Iterator[Any]:
         namespace = object.__getattribute__(sys.modules.get(module), "__dict__")
         for cache in [each for each in [*namespace.values()] if type(each) is _Cache]:
             code = getattr(cache.__wrapped__, "__code__", None)
-            if code and _has_no_parameters(code) and is_installed(package_of(cache.__module__)):
+            if code and is_installed(package_of(cache.__module__)):
                 names = set(code.co_names)
                 if names & _READS and not names & _DOES_MORE:
                     yield cache

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextvars
 import functools
-import io
 import itertools
 import sys
 import time
@@ -37,13 +36,12 @@ from spmdcache.keys.parts import Input, hexdigest, text_part
 from spmdcache.keys.record import history, leaves
 from spmdcache.keys.record.history import WHOLE, History
 from spmdcache.keys.record.snapshot import Entry, Place, Plan, Probe, Snapshot, as_written
-from spmdcache.keys.record.watch import MOST_AT_A_HIT, Watch
+from spmdcache.keys.record.watch import MOST_AT_A_HIT, SECONDS_AT_A_HIT, Watch
 from spmdcache.keys.states import CaptureEncoder, is_settled
-from spmdcache.keys.values import is_definition, is_registered
+from spmdcache.keys.values import has_own_rule, is_definition, is_registered
 
 _READS_STREAMS = frozenset({"read", "readline", "readlines", "getvalue", "seek"})
 ENTRIES_NAMED = 64  # a larger dict has one state
-_SECONDS_AT_A_HIT = 0.002  # the most that goes on digesting one captured object
 SEQUENCES = (list, set, collections.deque)
 
 Trail = tuple[Binding, ...]
@@ -176,6 +174,8 @@ class ObjectWalk(Snapshot):
         if parts is not None:
             return self._states(parts, place)
         if kind := self._inert(value):
+            if leaves.inert_kind(value, streams_are_read=True) is None:
+                self._last.append(functools.partial(self._stream, value, place))
             return kind
         if id(value) in self._seen:
             return self._seen[id(value)][1]
@@ -188,6 +188,14 @@ class ObjectWalk(Snapshot):
             queue.append(lambda: visit(value, place))
         self._seen[id(value)] = (value, state)
         return state
+
+    def _stream(self, stream: Any, place: Place) -> None:
+        """One that could be read. Only now is all the code known that may do so."""
+        if self._inert(stream) is None:
+            inner = place.at(".read()")
+            self._note(inner, self._leaf(stream, inner))
+        else:
+            self.streams[place.name] = stream
 
     def _states(self, items: Iterable[object], place: Place) -> str:
         project, plain = self._project, leaves.plain_state
@@ -245,7 +253,7 @@ class ObjectWalk(Snapshot):
         elif (view := _buffer(value)) is None and _is_mutable(value):
             start = time.thread_time()
             is_unchanged()
-            cost = int((time.thread_time() - start) / _SECONDS_AT_A_HIT * MOST_AT_A_HIT)
+            cost = int((time.thread_time() - start) / SECONDS_AT_A_HIT * MOST_AT_A_HIT)
             self._watch(place, cost).tests.append(is_unchanged)
         elif view is not None:
             watch = self._watch(place, view.nbytes // 32 + 1)
@@ -408,6 +416,7 @@ class ObjectWalk(Snapshot):
         self._note(place.at(".__wrapped__"), self._state(wrapper.__wrapped__, place))
         if not is_installed(package_of(wrapper.__module__)):
             place = place._replace(word=place.name)
+            self.caches[place.name] = wrapper
             if code := optional(wrapper.__wrapped__, "__code__"):
                 self.fillers[place.word].add(id(code))
             table, results = leaves.memo_of(wrapper)
@@ -437,7 +446,9 @@ def _has_items(collection: Any, items: tuple[Any, ...]) -> bool:
 
 
 def _is_mutable(value: object) -> bool:
-    return type(value).__hash__ is None or isinstance(value, io.IOBase)
+    """What is hashed by its address need not stay the same either."""
+    hashed = type(value).__hash__
+    return hashed is None or (hashed is object.__hash__ and not has_own_rule(value))
 
 
 def _buffer(value: Any) -> memoryview | None:

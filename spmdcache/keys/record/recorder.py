@@ -14,7 +14,7 @@ import threading
 import time
 import tokenize
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 from spmdcache.keys.access import accesses
@@ -181,6 +181,10 @@ class Recorder:
                         self._add(Input(kind, each), files.variable(each), frame)
                     else:
                         self._path(kind, each, frame, by_user=False)
+        elif name == "ctypes.dlopen":
+            by_user = self._caller(frame.f_back if _package(frame) == "ctypes" else frame)
+            if by_user and os.sep in str(arguments[0]):  # else the loader looks for it
+                self._path("file", arguments[0], frame, by_user)
         elif name == "exec":
             self._executed(arguments[0], frame)
         elif name == "lines":
@@ -233,7 +237,7 @@ class Recorder:
         elif name == "source":
             self._source(arguments[0], frame)
         elif arguments and _package(frame) != "inspect":
-            kind = {"open": "file", "stat": "path"}.get(name, "folder")
+            kind = {"open": "file", "sqlite3.connect": "file", "stat": "path"}.get(name, "folder")
             if name == "stat" and _wants_status(frame) and os.path.isfile(_absolute(arguments[0])):
                 kind = "file"
             if not (name == "stat" and frame.f_code.co_name in ("realpath", "_joinrealpath")):
@@ -357,7 +361,7 @@ class Recorder:
 
     def _forget_own_files(self, start: int) -> None:
         """What the generation made, or a program that it started, is no input."""
-        for used in [each for each in self.inputs if each.kind in files.ON_PATHS]:
+        for used in [each for each in [*self.inputs] if each.kind in files.ON_PATHS]:
             name = used.name.rpartition(":")[0] if used.kind == "code in" else used.name
             path = os.path.normpath(os.path.join(self._folder, name))
             is_own = self._is_written(path) and not (used.kind == "file" and self.inputs[used])
@@ -370,7 +374,7 @@ class Recorder:
             if is_own:
                 del self.inputs[used]
                 self.problems.pop(str(used), None)
-        for path, name in self._defaults.items():
+        for path, name in [*self._defaults.items()]:
             if Input("file", name) not in self.inputs and (state := file_digest(path)):
                 self.inputs[Input("default file", name)] = state
 
@@ -378,6 +382,10 @@ class Recorder:
 def inherit(inputs: Inputs) -> None:
     """Tell the generations that are running of what a cached result inside them rests on."""
     hooks.tell("inputs", inputs)
+
+
+def inherit_files(paths: Iterable[str]) -> None:
+    inherit({Input("file", path): file_digest(path) for path in paths if not is_installers(path)})
 
 
 def _is_pipeline(frame: types.FrameType) -> bool:

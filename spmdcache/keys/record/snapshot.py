@@ -80,6 +80,8 @@ class Snapshot:
         self.ignored: dict[str, object] = {}
         self.codes: dict[int, types.CodeType] = {}
         self.packages: set[str] = set()
+        self.caches: dict[str, Any] = {}  # the user's own `lru_cache`s
+        self.streams: dict[str, Any] = {}  # those that could be read, though no code says so
         self.probes: list[Probe] = []
         self.histories: dict[tuple[History, Hashable], str] = {}  # with their words
         self.words: set[str] = set()

@@ -2,7 +2,8 @@
 
 A record maps inputs to their states. The kind of an input says when it is checked:
 
-    value, memo, preloaded, keys, variable, unkeyable   at each load, and by every rank at a hit
+    value, memo, preloaded, keys, variable, unkeyable,  at each load, and by every rank at a hit
+    property
     those of `files.ON_PATHS`, source of, importable    at each load, and at a strict hit
     initial, module, package, project path              at each load
     root, filled, lazy, scratch, project, working folder    never: they say how to check the rest
@@ -25,7 +26,7 @@ from spmdcache.keys.collection import clear_before_full_collections
 from spmdcache.keys.namespaces import UNBOUND, holder_of
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
-from spmdcache.keys.record import files, hooks
+from spmdcache.keys.record import files, hooks, properties
 from spmdcache.keys.record.history import History, history_of
 from spmdcache.keys.record.snapshot import Plan, Snapshot, as_written
 from spmdcache.keys.record.walk import Walk
@@ -34,7 +35,7 @@ from spmdcache.keys.record.watch import Watch
 _PLAN = frozenset({"root", "filled", "lazy", "scratch"})
 _ANCHORS = frozenset({"project", "working folder"})
 _IN_SNAPSHOT = frozenset({"value", "memo", "preloaded", "keys", "named keys", "unkeyable"})
-AT_A_HIT = _IN_SNAPSHOT | {"variable"}
+AT_A_HIT = _IN_SNAPSHOT | {"variable", properties.KIND}
 ON_DISK = frozenset({*files.ON_PATHS, "source of", "importable"})
 # What only shows while a generator runs, and so stays hidden if a memo or a cache answers.
 OUTSIDE = ON_DISK | {"variable", "root", "working folder"}
@@ -59,13 +60,13 @@ class Subject:
         self.project = _project_of(identity.subject)
         self.histories: set[History] = set()  # held, so that they last
         self._versions = versions
-        self._snapshots: dict[object, Snapshot] = {}
+        self._snapshots: dict[object, Walk] = {}
         self._reached: set[object] | None = None
         _subjects.add(self)
 
     def snapshot(
         self, found: KeyEncoder, plan: Plan, *, wholly: bool = True, afresh: bool = False
-    ) -> Snapshot:
+    ) -> Walk:
         """The values within reach now. `found` has met the call's arguments."""
         key = (plan, *map(id, found.roots))
         snapshot = self._snapshots.get(key)
@@ -107,6 +108,7 @@ class Subject:
     def present(self, recorded: Inputs, found: KeyEncoder) -> dict[Input, str]:
         """The states now of all that a stored record lists."""
         present = {**recorded, **self.outside(recorded, ON_DISK | {"variable"})}
+        present |= properties.present(recorded, found.owners, afresh=True)
         for used, state in recorded.items():
             if used.kind == "module":
                 present[used] = files.module_code(used.name) or state
@@ -187,16 +189,23 @@ class Record:
     def _has_moved(self) -> bool:
         return files.working_folder() != self._folder
 
-    def is_for(self, roots: tuple[object, ...]) -> bool:
-        """Whether the last check was of these very classes and functions among the arguments."""
-        snapshot = self._checked()
-        return snapshot is not None and [*map(id, snapshot.roots)] == [*map(id, roots)]
+    def is_for(self, found: KeyEncoder) -> bool:
+        """Whether the last check stands for these arguments, which have the same key."""
+        if found.owners:
+            present = properties.present(self.inputs, found.owners, afresh=False)
+            if not present.items() <= self.inputs.items():
+                return False
+        if not found.roots:
+            return True
+        snapshot = self._checked()  # it was of these very classes and functions
+        return snapshot is not None and [*map(id, snapshot.roots)] == [*map(id, found.roots)]
 
     def changes(self, found: KeyEncoder, *, wholly: bool = False) -> dict[Input, str]:
         """The inputs that this rank finds otherwise, with their states now."""
         snapshot = self._subject.snapshot(found, self._plan, wholly=wholly)
         variables = self._subject.outside(self.inputs, frozenset({"variable"}))
         present = _states(self.inputs, snapshot, at_a_hit=True) | variables
+        present |= properties.present(self.inputs, found.owners, afresh=wholly)
         if has_moved := self._folder and self._has_moved():
             present |= self._subject.outside(self.inputs, frozenset(files.ON_PATHS))
         changed = {used: state for used, state in present.items() if self.inputs[used] != state}

@@ -28,6 +28,8 @@ def picked(values: Iterable[object], paths: Iterable[str], words: set[str]) -> s
         found.update(re.findall(r"\{([A-Z_][A-Z0-9_]+)", text))
         if "re" in words or "fnmatch" in words:
             found.update(f"*{name}*" for name in _LIKE_A_VARIABLE.findall(text))
+    if "upper" in words or "lower" in words:  # a name is put together from these
+        found.update(f"*{text.upper()}*" for text in texts if re.fullmatch(r"\w{2,}", text))
     if "startswith" in words:
         found.update(f"{text}*" for text in texts if re.fullmatch(r"\w+_", text))
     return found or {"*"}

@@ -49,6 +49,11 @@ _REFLECTIVE = frozenset(
     | {"__dict__", "__name__", "__qualname__", "__doc__", "__annotations__"}
 )
 _RENDERS = frozenset({"format", "format_map", "render", "substitute"})
+# With one of these, code may ask which line other code, or it itself, stands on.
+_LOCATING = frozenset(
+    {"co_firstlineno", "co_lines", "co_positions", "f_lineno", "getsourcelines", "findsource"}
+    | {"getframeinfo", "extract_stack"}
+)
 _BUILTINS = frozenset(  # without the data that a program has put there
     name
     for name, value in vars(builtins).items()
@@ -56,47 +61,11 @@ _BUILTINS = frozenset(  # without the data that a program has put there
 )
 # These compute with their arguments, and do nothing else.
 _PURE = frozenset(
-    [
-        "abs",
-        "all",
-        "any",
-        "bool",
-        "bytes",
-        "chr",
-        "dict",
-        "divmod",
-        "enumerate",
-        "filter",
-        "float",
-        "format",
-        "frozenset",
-        "hex",
-        "int",
-        "isinstance",
-        "len",
-        "list",
-        "map",
-        "max",
-        "min",
-        "ord",
-        "pow",
-        "range",
-        "repr",
-        "reversed",
-        "round",
-        "set",
-        "sorted",
-        "str",
-        "sum",
-        "tuple",
-        "zip",
-        "AssertionError",
-        "KeyError",
-        "NotImplementedError",
-        "RuntimeError",
-        "TypeError",
-        "ValueError",
-    ]
+    {"abs", "all", "any", "bool", "bytes", "chr", "dict", "divmod", "enumerate", "filter", "float"}
+    | {"format", "frozenset", "hex", "int", "isinstance", "len", "list", "map", "max", "min", "ord"}
+    | {"pow", "range", "repr", "reversed", "round", "set", "sorted", "str", "sum", "tuple", "zip"}
+    | {"AssertionError", "KeyError", "NotImplementedError", "RuntimeError", "TypeError"}
+    | {"ValueError"}
 )
 
 
@@ -120,6 +89,7 @@ class Walk(ObjectWalk):
         self._unmentioned: dict[str, list[Work]] = collections.defaultdict(list)
         self._if_reflective: list[Work] = []
         self._if_subclasses: list[Work] = []
+        self._own_code: dict[str, types.CodeType] = {}
         try:
             self._walk()
         except Exception as error:  # such as a dict that another thread is changing
@@ -149,9 +119,19 @@ class Walk(ObjectWalk):
                     break
                 for _ in range(len(self._entries)):
                     self._entries.popleft()()
+        if _LOCATING & self.words or {"stack", "lineno"} <= self.words:
+            for name, code in self._own_code.items():
+                lines = [line for each in nested(code) for _, _, line in each.co_lines()]
+                state = text_part(ascii([*dict.fromkeys(lines)])).digest
+                self._note(_start(f"the lines of {name}"), state)
         for work in self._last:
             work()
         self.is_closed &= not (self.inputs or self.marks or self.ignored)
+
+    def may_read(self, attribute: str) -> bool:
+        """Whether code may ask an object for this, and does not keep a memo there."""
+        asks = attribute in self.words or not self.words.isdisjoint(_REFLECTIVE | _RENDERS)
+        return asks and not self.is_pure_memo(attribute)
 
     def _definition(self, value: Any, place: Place) -> str:
         if id(value) in self._seen:
@@ -225,6 +205,7 @@ class Walk(ObjectWalk):
                 else:
                     self.is_closed &= root.name in _PURE
         if not place.in_library:
+            self._own_code[place.name] = code
             self._imports(function)
             if "globals" in facts.words or facts.words >= {"sys", "modules", "__name__"}:
                 self._module(function.__globals__, whole=True, is_soft=True)

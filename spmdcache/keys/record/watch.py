@@ -11,6 +11,7 @@ from spmdcache.keys.namespaces import UNBOUND, Binding
 
 # A hit looks at this many references in one captured object. An array's 32 bytes count as one.
 MOST_AT_A_HIT = 2000
+SECONDS_AT_A_HIT = 0.002  # the most that goes on digesting one
 
 
 class Watch:
