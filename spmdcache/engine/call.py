@@ -8,10 +8,11 @@ import functools
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from spmdcache.engine import disk, effects, levelling, log, observers, provenance
+from spmdcache.engine.checkpoint import Checkpoint
 from spmdcache.engine.function import PLAIN, CachedFunction, Lookup
 from spmdcache.engine.memory import Memory, MemoryEntry
 from spmdcache.engine.request import Origin, Request
@@ -27,7 +28,7 @@ from spmdcache.keys.values import ATOMS
 from spmdcache.languages import canonical
 from spmdcache.mpi import signals
 from spmdcache.mpi.collectives import Collectives
-from spmdcache.mpi.pickling import PickledResult
+from spmdcache.mpi.pickling import Bytes, PickledResult
 from spmdcache.settings import Strictness
 
 
@@ -112,6 +113,10 @@ class Call(Request):
         return combine(
             {n: p for n, p in self.parts.items() if n not in excused} if excused else self.parts
         )
+
+    @property
+    def loose_key(self) -> str:
+        return combine({n: p for n, p in self.parts.items() if n not in self.code.loose})
 
     def describe(self) -> Mapping[str, Part]:
         """Also the parts of the functions and classes among the arguments."""
@@ -205,6 +210,12 @@ class Call(Request):
         files = [file for code in (self.code, *self.found.readings) for file in code.files]
         versions = provenance.versions(self.code.packages | self.found.packages)
         return {**versions, **provenance.contents(files)}
+
+    def inputs_to_store(self, payload: Bytes) -> Inputs | None:
+        project = self.producer.subject.project if self.producer.subject else ""
+        if project and re.search(re.escape(os.fsencode(project)), payload):
+            return {**(self.inputs or {}), Input("project path", ""): project}
+        return self.inputs
 
     def present(self, recorded: Inputs) -> Inputs:
         assert self.producer.subject is not None
@@ -356,10 +367,7 @@ class Call(Request):
                 self.producer.warn_once(
                     "unstored", f"{self} is not stored: {self.unstored_because}"
                 )
-            if subject.project and re.search(
-                re.escape(os.fsencode(subject.project)), result.payload
-            ):
-                self.inputs = {**(self.inputs or {}), Input("project path", ""): subject.project}
+            self.inputs = self.inputs_to_store(result.payload)
         if self.ran:
             return
         if self.inputs is None or self.unstored_because or self.policy.together:
@@ -371,6 +379,37 @@ class Call(Request):
                 self.inputs = own
             else:
                 self.inputs = {**self.inputs, **{u: own[u] for u in own if u.kind == "unkeyable"}}
+
+    def disown(self) -> None:
+        super().disown()
+        self.ran, self._raised, self._own_inputs, self.unstored_because = False, False, None, ""
+        self.inputs = None if self.producer.subject is None else {}
+
+    # Producing for a call that is only announced.
+
+    def may_run_early(self) -> bool:
+        return super().may_run_early() and not self.policy.strict and not effects.may_have(self)
+
+    def covers(self, other: Request) -> bool:
+        listing = self.producer.options.covers
+        return any(
+            Call.of(step._function, tuple(args), dict(kwargs)).slot == other.slot
+            for step, args, kwargs in (listing(*self.args, **self.kwargs) if listing else ())
+            if step._function.token is other.producer.token
+        )
+
+    def checkpoint(self) -> Callable[[], bool]:
+        before = Checkpoint(self.producer.signature.split(self.args, self.kwargs)[0].values())
+
+        def restore() -> bool:
+            if self._effects and len(self._effects.changed) > len(self.changed_parts()):
+                return False  # it has changed more than what it was given
+            return before.restore(lambda: not self.changed_parts())
+
+        return restore
+
+    def has_left_effects(self) -> bool:
+        return self._effects is not None or self._changed_behind_key
 
     # Failing.
 

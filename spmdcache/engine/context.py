@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import collections
 import contextlib
 import copy
 import functools
@@ -11,13 +12,13 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from spmdcache import settings
-from spmdcache.engine import log, scope, threads
+from spmdcache.engine import log, scope, threads, waiting
 from spmdcache.engine.memory import Memory
-from spmdcache.engine.request import all_counts
+from spmdcache.engine.request import Request, all_counts
 from spmdcache.errors import CollectiveTimeoutError
 from spmdcache.mpi import communicators, pools, runtime, serialized, waits
 from spmdcache.mpi.collectives import Collectives
@@ -25,6 +26,7 @@ from spmdcache.settings import Settings
 
 _IN_A_POOL = "in a pool of mpi4py.futures"
 _LOOK_AGAIN = 2e-3  # seconds
+MOST_ANNOUNCED = 1024  # a warm run never looks at them, so the oldest must go
 
 
 class Turn:
@@ -45,6 +47,9 @@ class Context:
         self.ranks = Collectives(comm)
         self.memory = Memory()
         self.memo: dict[Hashable, Any] = {}
+        self.comm = comm
+        self.announced: collections.deque[Callable[[], Request]]
+        self.announced = collections.deque(maxlen=MOST_ANNOUNCED)
         self.settings = Settings()
         self._agreed: Settings | None = None
         self._overrides: Mapping[str, Any] | None = None
@@ -59,6 +64,7 @@ class Context:
     def forked(self) -> None:
         """In the child: keep the results and the settings, and serve as one rank."""
         self.ranks.go_alone(runtime.WORKER)
+        self.announced.clear()
         self._renew_turns()
 
     @property
@@ -98,6 +104,8 @@ class Context:
 
     def forget(self, of: Callable[[Any], bool] | None = None) -> None:
         self.memory.clear(of)
+        if of is None:
+            self.announced.clear()
         if "private" in vars(self):
             self.private.memory.clear(of)
 
@@ -118,6 +126,7 @@ class LocalContext(Context):
         self.outer, self.settings, self.memory = outer, outer.settings, outer.memory
         self.ranks = Collectives(None)
         self.ranks.cut_off = cut_off
+        self.announced = collections.deque(maxlen=0)
         self.memo = {}
 
     def turn(self, slot: Hashable, what: object) -> contextlib.AbstractContextManager[None]:
@@ -259,6 +268,22 @@ def _waiting_generator(context: Context, what: object) -> scope.Scope | None:
     return None
 
 
+def announce(source: Any, what: object, request: Callable[[], Request]) -> None:
+    """Note a call, if there are other ranks that could make it. It does not communicate."""
+    if scope.current() is None and runtime.may_call():
+        context = _contexts.of(communicators.usable(source, what))
+        if context.ranks.size > 1:
+            context.announced.append(request)
+
+
+def withdraw(requests: Iterable[Callable[[], Request]]) -> None:
+    """Take back the latest announcements, unless they have been dealt."""
+    own = set(requests)
+    for context in all_contexts():
+        while context.announced and context.announced[-1] in own:
+            context.announced.pop()
+
+
 def known_context(source: Any, what: object) -> Context:
     """The context of a communicator as far as it is known here, without communicating."""
     comm = communicators.usable(source, what)
@@ -295,6 +320,7 @@ def isolated() -> Iterator[None]:
     global _contexts, _stand_ins
     for counts in all_counts:
         counts.reset()
+    waiting.forget()
     outer, _contexts = _contexts, communicators.Attribute(Context)
     outer_stand_ins, _stand_ins = _stand_ins, {}
     try:

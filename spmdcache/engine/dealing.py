@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from spmdcache.engine import disk
+from spmdcache.engine import disk, log
+from spmdcache.engine.context import Context
+from spmdcache.engine.outbox import Outbox
 from spmdcache.engine.request import Request
 from spmdcache.engine.site import call_site
 from spmdcache.engine.strategies import Commit, produce, share
+from spmdcache.errors import CompileError
+from spmdcache.keys.parts import Inputs
+from spmdcache.languages import counters
+from spmdcache.mpi import signals
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.mpi.pickling import PickledResult, attempt
 
@@ -29,9 +37,75 @@ class Batch:
         return f"{self.name} over {self._count} calls at {call_site()}"
 
 
-def dealt(requests: Sequence[Request], ranks: Collectives, what: object, commit: Commit) -> None:
+class _Basis(NamedTuple):
+    """What a rank's outcome rests on. No `key`: it failed, perhaps for what its node lacks."""
+
+    key: str | None
+    inputs: Inputs
+    changes: Inputs  # since it was produced, as that rank sees them
+    drawn: counters.Counts
+
+
+def dealt(requests: Sequence[Request], context: Context, what: object, commit: Commit) -> None:
     """Each rank takes the next request when it is free."""
-    _deal(requests, ranks, what, lambda todo: ranks.deal(todo, what), commit)
+    ranks, outbox = context.ranks, Outbox(is_early=False)
+    for request in requests:
+        request.outbox = outbox
+
+    def review(outcomes: dict[int, _Outcome]) -> None:
+        """Drop the outcomes that would not have been rank 0's."""
+        ranks.maximum([0], what)  # look at files only when no generator may be writing them
+        bases = {at: _basis(requests[at], outcomes[at]) for at in outcomes if ranks.rank}
+        own = {at: basis for at, basis in bases.items() if basis}
+
+        def decide(reports: list[dict[int, _Basis]]) -> tuple[set[int], counters.Counts]:
+            rows = [row for report in reports for row in report.items()]
+            refused = {at for at, basis in rows if not _holds(requests[at], basis)}
+            drawn = (collections.Counter(basis.drawn) for at, basis in rows if at in refused)
+            return refused, sum(drawn, collections.Counter())
+
+        refused, drawn = outbox.send(ranks, context.settings, own or None, decide, what)
+        owed = collections.Counter(drawn)
+        for at in refused & own.keys():
+            owed.subtract(own[at].drawn)
+            del outcomes[at]
+            requests[at].disown()
+        counters.advance(context.comm, owed)
+        for request in requests:
+            request.outbox = None
+
+    _deal(requests, ranks, what, lambda todo: ranks.deal(todo, what), commit, review)
+
+
+def _basis(request: Request, outcome: _Outcome) -> _Basis | None:
+    """None if the outcome must stand. Every rank repeats what has side effects."""
+    error = outcome[1]
+    if request.has_left_effects() or (error and signals.is_interruption(error)):
+        return None
+    if error and not isinstance(error, (OSError, ImportError, CompileError)):
+        return None
+    inputs, drawn = request.inputs or {}, dict(request.drawn)
+    with contextlib.suppress(Exception):
+        if error is None:
+            return _Basis(
+                disk.key_without_inputs(request), inputs, _changes(request, inputs), drawn
+            )
+    return _Basis(None, {}, {}, drawn)
+
+
+def _changes(request: Request, inputs: Inputs) -> Inputs:
+    changes = request.changes(inputs) if inputs else ()
+    return {used: state for used, state in changes if used.kind != "unkeyable"}
+
+
+def _holds(request: Request, basis: _Basis) -> bool:
+    """Whether rank 0 sees the files, variables and values that another rank saw."""
+    with contextlib.suppress(Exception):
+        is_same_call = basis.key == disk.key_without_inputs(request)
+        if is_same_call and _changes(request, basis.inputs).items() <= basis.changes.items():
+            return True
+    log.logger.info("%s is made again: another rank does not see what rank 0 does", request.title)
+    return False
 
 
 def by_variant(
@@ -47,7 +121,12 @@ def by_variant(
 
 
 def _deal(
-    requests: Sequence[Request], ranks: Collectives, what: object, deal: _Dealer, commit: Commit
+    requests: Sequence[Request],
+    ranks: Collectives,
+    what: object,
+    deal: _Dealer,
+    commit: Commit,
+    review: Callable[[dict[int, _Outcome]], None] = lambda outcomes: None,
 ) -> None:
     """What was produced before a failure is committed before that is raised."""
     outcomes: dict[int, _Outcome] = {}
@@ -64,6 +143,8 @@ def _deal(
         return produce(requests[index])
 
     def take(index: int) -> PickledResult:
+        if index not in outcomes:
+            return produce(requests[index])
         result, error = outcomes.pop(index)
         if result is None:
             raise error or AssertionError
@@ -75,15 +156,18 @@ def _deal(
                 outcomes[index] = attempt(functools.partial(produce_at, index))
                 if outcomes[index][1] is not None:
                     break
+        review(outcomes)
     # Two ranks may have taken one request. A failure goes first, since it ended that rank's work.
     holders = [-1] * len(requests)
     for index, (_, failure) in outcomes.items():
         holders[index] = ranks.rank + (0 if failure is None else ranks.size)
-    errors = []
-    for index, holder in enumerate(map(int, ranks.maximum(holders, what))):
-        if holder >= 0:
+    holders = [*map(int, ranks.maximum(holders, what))]
+    errors: list[BaseException | None] = []
+    for index, holder in enumerate(holders):
+        # What no rank holds is rank 0's to make, unless the call has failed by then.
+        if holder >= 0 or not errors:
             work = functools.partial(take, index)
-            source = holder % ranks.size
+            source = max(holder, 0) % ranks.size
             result, error = attempt(functools.partial(share, requests[index], ranks, work, source))
             if result is None:
                 errors.append(error)

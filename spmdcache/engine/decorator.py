@@ -20,10 +20,17 @@ from typing import (
 )
 
 from spmdcache import locks, settings
-from spmdcache.engine import observers, pipeline, scope
+from spmdcache.engine import observers, pipeline, scope, waiting
 from spmdcache.engine.agreement import StrictHits
 from spmdcache.engine.call import Call
-from spmdcache.engine.context import Context, LocalContext, all_contexts, context_of, known_context
+from spmdcache.engine.context import (
+    Context,
+    LocalContext,
+    all_contexts,
+    announce,
+    context_of,
+    known_context,
+)
 from spmdcache.engine.function import CachedFunction, Lookup
 from spmdcache.engine.options import Canonical, Options
 from spmdcache.engine.request import CacheInfo
@@ -110,6 +117,14 @@ class Cached(Generic[P, R]):
         runs = itertools.groupby(calls, _context)
         return [value for context, run in runs for value in pipeline.resolve_all([*run], context)]
 
+    def prefetch(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Announce a call, so that a rank that would otherwise wait can make it beforehand.
+
+        It is local. Announce the same calls on all ranks, or none of them is made early.
+        """
+        comm = self._find_comm(self._bind(*args, **kwargs), args, kwargs)
+        announce(comm, self, functools.partial(Call.of, self._function, args, kwargs))
+
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What the key and the record of this call hold and leave out, and whether it would hit.
 
@@ -127,6 +142,7 @@ class Cached(Generic[P, R]):
         """Forget the results in memory, and the counts. Call it on all ranks."""
         for context in all_contexts():
             context.forget(lambda producer: producer is self._function)
+        waiting.forget(self._function.name)
         self._function.counts.reset()
 
     @overload
@@ -148,7 +164,7 @@ class Cached(Generic[P, R]):
 
 
 class _Method:
-    """Stands behind a bound method, so that its `map` passes the instance too."""
+    """Stands behind a bound method, so that `map` and the like pass the instance too."""
 
     __slots__ = ("_cached", "_instance")
 
@@ -161,6 +177,9 @@ class _Method:
 
     def map(self, *iterables: Iterable[Any]) -> list[Any]:
         return self._cached.map(*([itertools.repeat(self._instance)] * bool(iterables)), *iterables)
+
+    def prefetch(self, /, *args: Any, **kwargs: Any) -> None:
+        self._cached.prefetch(self._instance, *args, **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         return self._cached.explain(self._instance, *args, **kwargs)

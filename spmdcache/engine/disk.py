@@ -12,12 +12,13 @@ on the strength of the second key alone.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import pickle
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from spmdcache.engine import log
+from spmdcache.engine import log, waiting
 from spmdcache.engine.observers import phase
 from spmdcache.engine.request import Origin, Request
 from spmdcache.errors import CacheMissError, GenerationError
@@ -34,7 +35,7 @@ def load(request: Request) -> PickledResult | None:
     """The stored result. None means that it is to be produced, and that this is allowed."""
     if not request.uses_disk or _is_deferred(request):
         return None
-    result = find(request)
+    result = take_early(request) or find(request)
     if (
         result is None
         and request.frozen
@@ -70,6 +71,32 @@ def find(request: Request) -> PickledResult | None:
     return None
 
 
+def take_early(request: Request) -> PickledResult | None:
+    """The result that waits beside the store, if there is one and its inputs still hold."""
+    if waiting.results and not request.frozen:
+        with contextlib.suppress(Exception):  # a call that is not stored needs no key on disk
+            early = waiting.take(key_without_inputs(request))
+            if early and (not early.inputs or request.present(early.inputs) == early.inputs):
+                value, request.inputs = request.preview(early.payload), early.inputs
+                origin = Origin.EARLY if early.is_new else Origin.DISK
+                return PickledResult(value, early.payload, origin)
+    return None
+
+
+def has(request: Request) -> bool:
+    """Whether a result may be waiting, or is stored."""
+    return key_without_inputs(request) in waiting.results or find(request) is not None
+
+
+def save_early(settings: Settings, early: waiting.EarlyResult) -> None:
+    """Keep what some rank has produced before the call for it."""
+    if early.to_store:
+        _save(settings, early.name, early.parts, early.inputs, early.payload)
+    key = key_of(early.name, _with_inputs(early.parts, early.inputs))
+    if early.is_new or read(settings, key) is None:
+        waiting.keep(early)
+
+
 def save(request: Request, result: PickledResult) -> None:
     if not (request.uses_disk and request.policy.persist and request.storable):
         return
@@ -77,8 +104,9 @@ def save(request: Request, result: PickledResult) -> None:
         name = f"{request.producer.name}.unstored"
         jot(request.policy.settings, name, request.stored_parts, request.unstored_because)
     else:
-        parts = _parts(request, request.inputs)  # now, while an error can still reach all ranks
-        work = functools.partial(_save, request, parts, result.payload)
+        parts = request.stored_parts  # now, while an error can still reach all ranks
+        place = request.policy.settings, request.producer.name, parts
+        work = functools.partial(_save, *place, request.inputs, result.payload)
         if request.outer and _is_deferred(request):
             request.outer.pending.append(work)
         else:
@@ -133,6 +161,10 @@ def _is_never_stored(request: Request) -> str | None:
     return reason
 
 
+def key_without_inputs(request: Request) -> str:
+    return key_of(request.producer.name, request.stored_parts)
+
+
 def key_of(name: str, parts: Mapping[str, Part]) -> str:
     is_named = "function" in parts and parts["function"].shown == name
     return combine(parts if is_named else {**parts, "function": text_part(name)})
@@ -181,24 +213,29 @@ def _candidates(request: Request) -> Iterator[tuple[Mapping[str, Part], Inputs |
         yield from ((*older, True) for older in request.fallbacks())
 
 
-def _save(request: Request, parts: Mapping[str, Part], payload: Bytes) -> None:
-    settings, name = request.policy.settings, request.producer.name
-    write(settings, Entry(key_of(name, parts), name, parts, payload))
-    if inputs := request.inputs:
+def _save(
+    settings: Settings, name: str, parts: Mapping[str, Part], inputs: Inputs | None, payload: Bytes
+) -> None:
+    whole = _with_inputs(parts, inputs)
+    write(settings, Entry(key_of(name, whole), name, whole, payload))
+    if inputs:
         # A set is found by its names, so the first to go are those whose names are listed already.
-        others = [each for each in input_sets(request, request.stored_parts) if each != inputs]
+        others = [each for each in _input_sets(settings, name, parts) if each != inputs]
         sets = [inputs, *others]
         if len(sets) > _INPUT_SETS_LISTED:
             names = [each.keys() for each in sets]
             del sets[max((at for at, each in enumerate(names) if each in names[:at]), default=-1)]
         listed = [*map(_rows, sets)]
-        jot(settings, f"{name}.inputs", request.stored_parts, listed)
+        jot(settings, f"{name}.inputs", parts, listed)
 
 
 def input_sets(request: Request, parts: Mapping[str, Part]) -> list[Inputs]:
     """The inputs of the latest results under these parts."""
-    name = f"{request.producer.name}.inputs"
-    listed = recall(request.policy.settings, name, parts) or []
+    return _input_sets(request.policy.settings, request.producer.name, parts)
+
+
+def _input_sets(settings: Settings, name: str, parts: Mapping[str, Part]) -> list[Inputs]:
+    listed = recall(settings, f"{name}.inputs", parts) or []
     return [{Input(kind, name): state for kind, name, state in rows} for rows in listed]
 
 

@@ -97,6 +97,18 @@ def of(call: Call, changes: Iterable[Change]) -> Effects | None:
     return Effects((*dict.fromkeys(changed),), (*dict.fromkeys(readers),)) if changed else None
 
 
+def may_have(call: Call) -> bool:
+    """Whether the code that `call` reaches writes to a capture on which other calls depend."""
+    if (subject := call.producer.subject) is None:
+        return False
+    snapshot = subject.snapshot(call.found, frozenset())
+    return any(
+        _readers(call.producer, Change(holder_of(holder), key, place.name, place.word, ()))
+        for _, holder, key, _, place in snapshot.probes
+        if place.word in snapshot.written
+    )
+
+
 def drop_readers(effects: Effects, memory: Memory) -> None:
     """On every rank: drop the results that are now out of date."""
     for name in effects.readers:

@@ -33,6 +33,7 @@ class Options(NamedTuple):
     name: str | None = None
     identity: object = None
     compare: bool = True
+    covers: Callable[..., Iterable[tuple[Any, Any, Any]]] | None = None
 
     def checked(self) -> Options:
         if self.generate not in ("root", "all"):

@@ -13,7 +13,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from spmdcache.engine import agreement, dealing, disk, observers, strategies, strict
+from spmdcache.engine import agreement, dealing, disk, observers, prefetch, strategies, strict
 from spmdcache.engine.context import Context
 from spmdcache.engine.memory import MemoryEntry
 from spmdcache.engine.request import Origin, Request
@@ -44,8 +44,9 @@ def _strategy(request: Request, variants: dict[str, list[int]], context: Context
         return functools.partial(dealing.by_variant, request, variants, context.ranks)
     if request.verify:
         return functools.partial(strict.compared, request, context)
-    strategy = strategies.together if request.policy.together else strategies.on_root
-    return functools.partial(strategy, request, context.ranks)
+    if request.policy.together:
+        return functools.partial(strategies.together, request, context.ranks)
+    return functools.partial(prefetch.on_root, request, context)
 
 
 def resolve_all(requests: Sequence[Request], context: Context) -> list[Any]:
@@ -65,7 +66,7 @@ def resolve_all(requests: Sequence[Request], context: Context) -> list[Any]:
         if alike or policy.settings.frozen or (policy.strict and any(entries.values())):
             return [resolve(request, context) for request in requests]  # there is nothing to deal
         if first := [each for each in requests if missing.get(each.slot) is each]:
-            _miss(functools.partial(dealing.dealt, first, ranks, what), first, context, what)
+            _miss(functools.partial(dealing.dealt, first, context, what), first, context, what)
         for request in requests:
             if (twin := missing.get(request.slot)) is not request:
                 _serve(request, twin.entry if twin else entries[request.slot], None)
@@ -86,6 +87,8 @@ def _miss(strategy: _Strategy, requests: Sequence[Request], context: Context, wh
 def _commit(request: Request, result: PickledResult, context: Context) -> None:
     if result.tag == Origin.PRODUCED:
         disk.save(request, result)  # only now: every rank has been able to use it
+    if (outbox := request.outer_outbox) and result.tag in (Origin.PRODUCED, Origin.EARLY):
+        outbox.add(request, result, is_saved=request.uses_disk)
     if hasattr(request, "value"):  # not another variant's
         entry = request.remember(context.memory, len(result.payload), request.verify)
         _serve(request, entry, Origin(result.tag))
@@ -99,7 +102,7 @@ def _find(request: Request, context: Context) -> MemoryEntry | None:
 def _serve(request: Request, entry: MemoryEntry | None, origin: Origin | None) -> None:
     assert entry is not None
     request.entry, request.value, request.own = entry, entry.value, request.divergent(entry)
-    if request.own is None:
+    if request.own is None and not ((outbox := request.outer_outbox) and outbox.is_early):
         observers.served(request, origin)
 
 

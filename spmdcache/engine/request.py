@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spmdcache.engine.memory import Memory, MemoryEntry
@@ -19,6 +19,7 @@ from spmdcache.settings import Settings, Strictness
 
 if TYPE_CHECKING:
     from spmdcache.engine.context import Context
+    from spmdcache.engine.outbox import Outbox
 
 
 class Origin(enum.IntEnum):
@@ -28,6 +29,7 @@ class Origin(enum.IntEnum):
     DISK = 1
     CONFIRMED = 2  # from disk, after strict mode produced the same
     DISPUTED = 3  # produced, and not what is on disk
+    EARLY = 4  # produced before the call, which was announced
 
 
 class CacheInfo(NamedTuple):
@@ -68,6 +70,7 @@ class Producer:
         self.part = text_part(name)
         self.counts = Counts(name)
         self.has_effects = False  # all ranks have had to run it, so it is not dealt
+        self.runs_early = True  # false once a result could not wait for its call
         # Memory holds results here and refers to us weakly, so that they are freed with us.
         self.token = weakref.ref(self)
         self.tables: weakref.WeakKeyDictionary[Memory, dict[Any, MemoryEntry]]
@@ -102,6 +105,7 @@ class Request:
     outdated: tuple[Bytes, ...] = ()  # stored pickles that some rank could not unpickle
     drawn: Mapping[tuple[str, str], int] = {}  # from hosts' counters, by producing on this rank
     produced: tuple[Any, ...] = ()  # the producer's own output, on the ranks that ran it
+    outbox: Outbox | None = None  # for the results of calls inside it, if it is dealt
     entry: MemoryEntry  # the shared result
     value: Any  # what the caller gets
     own: Request | None  # see `divergent`
@@ -118,7 +122,7 @@ class Request:
         """The scope to run the producer in."""
         if self.outer:
             return self.outer.local()
-        return Scope(
+        scope = Scope(
             self.policy.settings,
             self.producer.name,
             self._ranks,
@@ -127,6 +131,14 @@ class Request:
             collective=together,
             host=self.producer.options.identity is not None,
         )
+        if self.outbox is not None:
+            scope.outbox, scope.memory = self.outbox, self.outbox.memory
+        return scope
+
+    @property
+    def outer_outbox(self) -> Outbox | None:
+        """That of the dealt generator in which this call is made."""
+        return self.outer.outermost.outbox if self.outer else None
 
     @property
     def title(self) -> str:
@@ -145,6 +157,11 @@ class Request:
     @property
     def key(self) -> str:
         raise NotImplementedError
+
+    @property
+    def loose_key(self) -> str:
+        """The key without what `reconcile` could settle."""
+        return self.key
 
     def describe(self) -> Mapping[str, Part]:
         """The parts to show when ranks disagree."""
@@ -180,6 +197,9 @@ class Request:
     def stored_parts(self) -> Mapping[str, Part]:
         """The key on disk, which may take file I/O to learn."""
         raise NotImplementedError
+
+    def inputs_to_store(self, payload: Bytes) -> Inputs | None:
+        return self.inputs
 
     def fallbacks(self) -> Iterable[tuple[Mapping[str, Part], Inputs | None]]:
         """An earlier release's keys and inputs for this result, to try when frozen or in layers."""
@@ -227,6 +247,30 @@ class Request:
     def accept(self, result: PickledResult) -> None:
         """Set `value` from the shared result. If it fails on any rank, the call fails on all."""
         self.value = result.value
+
+    def disown(self) -> None:
+        """Forget this rank's own run: another's result is to be shared."""
+        self.produced, self.drawn = (), {}
+
+    # Producing for a call that is only announced.
+
+    def may_run_early(self) -> bool:
+        producer = self.producer
+        return producer.runs_early and not (producer.has_effects or self.policy.together)
+
+    def covers(self, other: Request) -> bool:
+        """Whether producing this makes the `other` call on the way."""
+        return False
+
+    def checkpoint(self) -> Callable[[], bool]:
+        """A function that takes back the side effects of producing, and says whether it could."""
+        return lambda: False
+
+    def has_left_effects(self) -> bool:
+        return False
+
+    def try_out(self, payload: Bytes) -> None:
+        """Raise if a result is of no use, as far as one rank can tell."""
 
     # Failing.
 

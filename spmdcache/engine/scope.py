@@ -19,6 +19,7 @@ from spmdcache.settings import Settings
 
 if TYPE_CHECKING:
     from spmdcache.engine.memory import Memory
+    from spmdcache.engine.outbox import Outbox
 
 T = TypeVar("T")
 
@@ -47,6 +48,7 @@ class Scope:
         self.disk, self.fresh, self.collective, self.host = disk, fresh, collective, host
         self.memory: Memory | None = None  # of the calls inside, made when there is one
         self.pending: list[Callable[[], None]] = []
+        self.outbox: Outbox | None = None  # for their results, if the generator was dealt
         self.outermost = self
         self.thread: int | None = None  # that runs the outermost generator, while it does
         self._refusals: list[SPMDError] = []

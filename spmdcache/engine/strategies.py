@@ -1,4 +1,4 @@
-"""Who produces a missing result. See also `strict.py` and `dealing.py`.
+"""Who produces a missing result. See also `prefetch.py`, `strict.py` and `dealing.py`.
 
 A strategy is collective. It calls `commit` with each result once all ranks hold it. It cannot
 yield them instead: Python would turn a producer's `StopIteration` into a `RuntimeError`.
@@ -17,11 +17,6 @@ from spmdcache.mpi.collectives import Collectives, Outdated
 from spmdcache.mpi.pickling import Bytes, PickledResult, attempt, pack
 
 Commit = Callable[[Request, PickledResult], None]
-
-
-def on_root(request: Request, ranks: Collectives, commit: Commit) -> None:
-    """Rank 0 loads or produces."""
-    commit(request, _from_root(request, ranks))
 
 
 def _from_root(request: Request, ranks: Collectives) -> PickledResult:

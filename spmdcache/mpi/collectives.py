@@ -253,6 +253,19 @@ class Collectives:
 
         return [fetch(source) for source in sources]
 
+    def gather(self, data: bytes, what: object) -> list[Bytes]:
+        """On rank 0, the data of the ranks that have any. They may take any time to come."""
+        assert self.channel is not None
+        mine = [bool(data) and rank == self.rank for rank in range(self.size)]
+        sources = [rank for rank, has in enumerate(self.maximum(mine, what)) if has]
+        gathered = [self.channel.deliver(source, data, what) for source in sources]
+        return [] if self.rank else gathered
+
+    def broadcast(self, data: bytes, what: object) -> Bytes:
+        """Rank 0's data, with no vote afterwards."""
+        assert self.channel is not None
+        return self.channel.broadcast(0, what, data)[0]
+
     def maximum(self, numbers: Sequence[float], what: object) -> list[float]:
         if self.channel is None:
             return list(numbers)

@@ -11,12 +11,12 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from spmdcache import formats
 from spmdcache.engine import disk, pipeline, strict
-from spmdcache.engine.context import context_for
+from spmdcache.engine.context import MOST_ANNOUNCED, announce, context_for, withdraw
 from spmdcache.engine.memory import Memory, MemoryEntry
 from spmdcache.engine.observers import phase
 from spmdcache.engine.options import Options, is_exempt
@@ -26,7 +26,7 @@ from spmdcache.errors import CompileError, KeyMismatchError
 from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
 from spmdcache.languages.canonical import canonicalize
 from spmdcache.mpi.collectives import Collectives
-from spmdcache.mpi.pickling import PickledResult
+from spmdcache.mpi.pickling import Bytes, PickledResult, loads
 from spmdcache.mpi.signals import interruptible
 from spmdcache.native import library, toolchain, variables
 from spmdcache.native.command import CompileCommand
@@ -65,6 +65,27 @@ def build(
     request = Build(name, source_of(source, command, canonical), watch)
     loaded: _Loaded = pipeline.resolve(request, context_for(comm, request))
     return loaded.library
+
+
+def build_all(
+    sources: Sequence[str], command: CompileCommand, comm: object, *, name: str
+) -> list[ctypes.CDLL]:
+    """`build` for each source, with those that must be compiled dealt over the ranks."""
+
+    def request(source: str) -> Build:
+        return Build(name, source_of(source, command.checked(), True), watch=True)
+
+    libraries: list[ctypes.CDLL] = []
+    for start in range(0, len(sources), MOST_ANNOUNCED):
+        batch = sources[start : start + MOST_ANNOUNCED]
+        requests = [functools.partial(request, source) for source in batch]
+        try:
+            for each in requests:
+                announce(comm, name, each)
+            libraries += (build(source, command, comm, name=name) for source in batch)
+        finally:
+            withdraw(requests)
+    return libraries
 
 
 def refuse(name: str, comm: object, error: Exception) -> NoReturn:
@@ -118,6 +139,10 @@ class Build(Request):
     @property
     def key(self) -> str:
         return combine(self.parts)
+
+    @property
+    def loose_key(self) -> str:
+        return combine(self._parts_with(self._source.canonical_digest))
 
     def reconcile(self, ranks: Collectives) -> bool:
         if not self._reconciled:
@@ -251,7 +276,7 @@ class Build(Request):
     def _recall_canonical_digest(self) -> None:
         """Take the canonical digest from the store if possible, to avoid parsing."""
         source, settings = self._source, self.policy.settings
-        if not source.is_literal:
+        if self.uses_disk and not source.is_literal:
             name = f"{self.title}.spelling"
             parts = _parts({"source": source.text_digest, "macros": " ".join(sorted(source.keep))})
             rules = f"{formats.CANONICAL_C} {source.macros}"
@@ -303,6 +328,9 @@ class Build(Request):
             self._watched |= own if self.storable else dict.fromkeys(own, "unknown")
         if self.variant is self._cpu:
             self.value = _Loaded(_load(self.title, result.value), self._variables)
+
+    def try_out(self, payload: Bytes) -> None:
+        _load(self.title, loads(payload, self))
 
     def recorded(self) -> tuple[str, Mapping[str, Part], Any]:
         watched = {str(each): Part(state, "") for each, state in self._watched.items() if state}

@@ -6,10 +6,10 @@ import ctypes
 import os
 import shlex
 import sys
-from collections.abc import Iterable
-from typing import TypeAlias
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, Protocol, TypeAlias, cast
 
-from spmdcache.native.build import build, refuse
+from spmdcache.native.build import build, build_all, refuse
 from spmdcache.native.command import CompileCommand
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -20,6 +20,44 @@ _FLAGS = ("-O2", "-fPIC", "-ffp-contract=off")
 _LINK_FLAGS = ("-shared", "-lm", *(("-Wl,-Bsymbolic",) if sys.platform == "linux" else ()))
 
 
+P = ParamSpec("P")
+
+
+class _Mappable(Protocol[P]):
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> ctypes.CDLL: ...
+    def map(self, sources: Iterable[str], **options: Any) -> list[ctypes.CDLL]: ...
+
+
+def _map(
+    sources: Iterable[str],
+    *,
+    comm: object = None,
+    flags: Iterable[str] = (),
+    include_dirs: StrPath | Iterable[StrPath] = (),
+    libraries: Iterable[str] = (),
+    library_dirs: StrPath | Iterable[StrPath] = (),
+    compiler: StrPath | Iterable[str] | None = None,
+) -> list[ctypes.CDLL]:
+    """`compile_c` of each source, with the misses compiled on all ranks at once. Collective."""
+    try:
+        if isinstance(sources, (str, bytes, set, frozenset)):
+            raise TypeError(
+                f"compile_c.map takes a list of sources, not a {type(sources).__name__}"
+            )
+        texts = [*map(_text, sources)]
+        command = make_command(flags, include_dirs, libraries, library_dirs, compiler)
+    except Exception as error:  # the sources may come from the caller's own iterator
+        refuse("compile_c", comm, error)
+    return build_all(texts, command, comm, name="compile_c")
+
+
+def _with_map(function: Callable[P, ctypes.CDLL]) -> _Mappable[P]:
+    _map.__name__, _map.__qualname__ = "map", f"{function.__name__}.map"
+    vars(function)["map"] = _map
+    return cast("_Mappable[P]", function)
+
+
+@_with_map
 def compile_c(
     source: str,
     *,
@@ -39,15 +77,20 @@ def compile_c(
     Raises `CompileError` on all ranks if the source cannot be compiled or loaded.
     """
     try:
-        if not isinstance(source, str):
-            raise TypeError(
-                f"compile_c takes C source as a str, not {type(source).__name__}: "
-                "for a file, pass Path(name).read_text()"
-            )
+        _text(source)
         command = make_command(flags, include_dirs, libraries, library_dirs, compiler)
     except (TypeError, ValueError) as error:
         refuse("compile_c", comm, error)
     return build(source, command, comm, name="compile_c")
+
+
+def _text(source: object) -> str:
+    if not isinstance(source, str):
+        raise TypeError(
+            f"compile_c takes C source as a str, not {type(source).__name__}: "
+            "for a file, pass Path(name).read_text()"
+        )
+    return source
 
 
 def make_command(
