@@ -20,7 +20,7 @@ ROUNDS = 21
 TARGETS = {"FFCx, recorded over plain": 1.1, "an ordinary program, after a generation": 1.02}
 
 ORDINARY = """
-import dataclasses, json, sys, time, numpy, spmdcache
+import copy, dataclasses, json, sys, time, numpy, spmdcache
 generator = spmdcache.cached(lambda: json.dumps([1]), persist=False)
 spmdcache.cached(lambda: 1, persist=False)()  # starts MPI on both sides, and records nothing
 if sys.argv[1] == "recorded":
@@ -31,19 +31,20 @@ class Cell:
     centre: float
     tags: list
 
-def work():
+def ordinary():
     u = numpy.zeros(2000)
     for step in range(40):
         cells = [Cell(n / 7, [n, str(n)]) for n in range(300)]
         json.dumps(sorted({cell.tags[1]: cell.centre for cell in cells}.items()))
         u[1:-1] += 0.1 * (u[2:] - 2 * u[1:-1] + u[:-2]) + sum(cell.centre for cell in cells)
 
-times = []
-for _ in range(30):
+def copying():
+    copy.deepcopy([Cell(n / 7, [n, str(n)]) for n in range(1000)])
+
+for name in sys.stdin:
     start = time.process_time()
-    work()
-    times.append(time.process_time() - start)
-print(min(times))
+    globals()[name.strip()]()
+    print(time.process_time() - start, flush=True)
 """
 
 
@@ -71,9 +72,20 @@ def seconds(function, arguments):
     return time.process_time() - start
 
 
-def ordinary(side):
-    command = [sys.executable, "-c", ORDINARY, side]
-    return float(subprocess.run(command, capture_output=True, check=True, timeout=120).stdout)
+def after_a_generation(work):
+    """Two processes take turns, so that both meet the same load. One has recorded a generation."""
+
+    def timed(process):
+        print(work, file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
+    command = [sys.executable, "-c", ORDINARY]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        subprocess.Popen([*command, "recorded"], **pipes) as recorded,
+        subprocess.Popen([*command, "plain"], **pipes) as plain,
+    ):
+        return statistics.median(timed(recorded) / timed(plain) for _ in range(ROUNDS))
 
 
 def ratios():
@@ -88,11 +100,10 @@ def ratios():
         costs.append(statistics.median(seconds(kernel, [next(keys)]) for _ in range(50)))
     yield "a miss at 10,000 keys of a memo, over one at 100", costs[1] / costs[0]
 
-    pairs = [(ordinary("recorded"), ordinary("plain")) for _ in range(7)]
-    yield (
-        "an ordinary program, after a generation",
-        min(a for a, _ in pairs) / min(b for _, b in pairs),
-    )
+    # Processes differ by a few percent in their memory's layout, so several pairs are taken.
+    for work, case in [("ordinary", "an ordinary program"), ("copying", "nothing but deepcopy")]:
+        pairs = [after_a_generation(work) for _ in range(7)]
+        yield f"{case}, after a generation", statistics.median(pairs)
 
 
 if __name__ == "__main__":
