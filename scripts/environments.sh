@@ -17,13 +17,13 @@ die() {
 
 # once NAME WHAT COMMAND...: run a set-up step, unless it has succeeded with these inputs.
 once() {
-    local stamp=$envs/$1/.done-$2 inputs
+    local stamp=$envs/$1/.done-$2 log=$envs/$1.log inputs
     shift 2
     inputs=$(echo "$root $*" | cat - "$root"/{pyproject.toml,scripts/constraints.txt,scripts/environments.sh} | cksum)
     [ "$(cat "$stamp" 2>/dev/null)" = "$inputs" ] && return
     echo "setting up ${stamp%/*} ..." >&2
     mkdir -p "$envs"
-    "$@" >"$envs/setup.log" 2>&1 || die "$(tail -n 40 "$envs/setup.log")"
+    "$@" >"$log" 2>&1 || die "$(tail -n 40 "$log")"
     echo "$inputs" >"$stamp"
 }
 
