@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import os
 import re
 import sys
@@ -17,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from spmdcache import formats
 from spmdcache.errors import UnkeyableError
+from spmdcache.keys.contents import hash_file
 from spmdcache.keys.origin import is_installed, location
 from spmdcache.keys.parts import Part, hexdigest, text_part
 
@@ -62,8 +62,7 @@ def _content(path: Path) -> str:
     if path.is_dir():
         members = sorted(p for p in path.iterdir() if p.name[0] != "." and p.name != "__pycache__")
         return hexdigest(ascii([(member.name, _content(member)) for member in members]).encode())
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return hash_file(path)
 
 
 def _sources(path: Path) -> str:

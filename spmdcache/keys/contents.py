@@ -24,7 +24,7 @@ def file_digest(path: str, *, sampled: bool = False) -> str:
             if known != stamp:
                 # A file this young can be written again without its stamp changing.
                 settled = time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS
-                digest = _hash_file(path, status.st_size, sampled)
+                digest = _sample(path, status.st_size) if sampled else hash_file(path)
                 _digests[path] = (stamp if settled else (), digest)
             return digest
     except (OSError, ValueError):
@@ -32,11 +32,16 @@ def file_digest(path: str, *, sampled: bool = False) -> str:
     return ""
 
 
-def _hash_file(path: str, size: int, sampled: bool) -> str:
+def hash_file(path: str | os.PathLike[str]) -> str:
     with open(path, "rb") as file:
-        if sampled and size > 2 * _SAMPLE:
-            # A compiler can be 100 MB. Its two ends hold the build id and the section table.
-            head = file.read(_SAMPLE)
-            file.seek(-_SAMPLE, os.SEEK_END)
-            return hashlib.sha256(b"%d:%b%b" % (size, head, file.read())).hexdigest()[:32]
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def _sample(path: str, size: int) -> str:
+    """A compiler can be 100 MB. Its two ends hold the build id and the section table."""
+    if size <= 2 * _SAMPLE:
+        return hash_file(path)
+    with open(path, "rb") as file:
+        head = file.read(_SAMPLE)
+        file.seek(-_SAMPLE, os.SEEK_END)
+        return hashlib.sha256(b"%d:%b%b" % (size, head, file.read())).hexdigest()[:32]
