@@ -1,4 +1,7 @@
-"""Generate code once in an MPI job, and get the same kernel on every rank."""
+"""Generate code once in an MPI job, and get the same kernel on every rank.
+
+PYTEST_DONT_REWRITE: pytest otherwise warns that `spmdcache run` has imported this plugin before it.
+"""
 
 from __future__ import annotations
 

@@ -24,10 +24,10 @@ class Settings(NamedTuple):
 
     strict: Strictness = False
     strict_ignore: tuple[str, ...] = ()
-    cache_dir: Path | None = None  # None: the user's cache folder, which the store looks up
+    cache_dir: Path | Literal["off"] | None = None  # None: the user's cache folder
     cache_layers: tuple[Path, ...] = ()
     cache_size: int = 5 << 30
-    frozen: bool = False
+    frozen: Strictness = False  # "warn" looks results up as True does, but may generate
     dump_dir: Path = Path("mismatching-kernels")
     timeout: float = 1800.0
     journal: Path | None = None
@@ -63,6 +63,10 @@ def _path(value: Any) -> Path:
     return Path(os.path.abspath(os.path.expanduser(os.path.expandvars(text))))
 
 
+def _folder_or_off(value: object) -> Path | str:
+    return "off" if isinstance(value, str) and _word(value) == "off" else _path(value)
+
+
 def _paths(value: object) -> tuple[Path, ...]:
     return tuple(map(_path, _items(value, os.pathsep)))
 
@@ -88,10 +92,10 @@ def _level(value: object) -> str:
 _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "strict": (_strict, "one of 0, 1, warn (or true/false, yes/no, on/off)"),
     "strict_ignore": (_globs, "comma-separated globs of function names"),
-    "cache_dir": (_path, "a folder's path"),
+    "cache_dir": (_folder_or_off, "a folder's path, or off"),
     "cache_layers": (_paths, f"paths of folders or bundles, separated by {os.pathsep!r}"),
     "cache_size": (_size, "a size such as 500M or 5G"),
-    "frozen": (_switch, "one of 0, 1 (or true/false, yes/no, on/off)"),
+    "frozen": (_strict, "one of 0, 1, warn (or true/false, yes/no, on/off)"),
     "dump_dir": (_path, "a folder's path"),
     "timeout": (_seconds, "a number of seconds, or 0 to wait for ever"),
     "journal": (_path, "a folder's path"),

@@ -18,6 +18,9 @@ from spmdcache import SettingsError, configure, settings
         ("cache_size", "500m", 500 << 20),
         ("cache_size", "4096", 4096),
         ("frozen", "on", True),
+        ("frozen", "Warn", "warn"),
+        ("cache_dir", "Off", "off"),
+        ("cache_dir", "./off", Path("off").absolute()),
         ("timeout", "0.5", 0.5),
         ("log", "INFO", "info"),
     ],
@@ -33,7 +36,7 @@ def test_variables_are_read_as_people_type_them(monkeypatch, name, text, value):
     ("variable", "text", "choices"),
     [
         ("SPMD_STRICT", "2", "0, 1, warn"),
-        ("SPMD_FROZEN", "warn", "0, 1"),
+        ("SPMD_FROZEN", "maybe", "0, 1, warn"),
         ("SPMD_CACHE_SIZE", "lots", "500M"),
         ("SPMD_TIMEOUT", "-1", "seconds"),
         ("SPMD_TIMEOUT", "nan", "seconds"),

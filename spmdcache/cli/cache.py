@@ -1,4 +1,4 @@
-"""`spmdcache cache`: look after the disk cache. Starts no MPI and unpickles nothing."""
+"""`spmdcache cache`: look after the disk cache. Unasked, it runs no entry's code."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import datetime
 import json
 import math
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -30,6 +31,7 @@ class _Report(NamedTuple):
     data: dict[str, Any]
     lines: list[str]
     status: int = 0
+    warning: str = ""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +60,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     action("stats", _stats)
     action("list", _list)
+    show = action("show", _show)
+    show.add_argument("key", metavar="KEY", help="as `list` prints it; a unique start is enough")
+    show.add_argument(
+        "path", nargs="?", help="a bundle or cache folder (default: the cache and its layers)"
+    )
+    show.add_argument(
+        "--unpickle",
+        action="store_true",
+        help="load a result that holds objects, such as loopy kernels; this runs their code",
+    )
     action("verify", _verify).add_argument(
         "--repair", action="store_true", help="remove the damaged entries"
     )
@@ -79,6 +91,8 @@ def run(arguments: argparse.Namespace) -> int:
     except BrokenPipeError:  # as in `cache list | head`
         if report.status:
             raise
+    if report.warning:
+        print(f"spmdcache cache: {clip(report.warning, 2000)}", file=sys.stderr)
     return report.status
 
 
@@ -131,6 +145,30 @@ def _list(arguments: argparse.Namespace) -> _Report:
         rows.append(row)
         lines.append(f"{file.key}  {used:%Y-%m-%d %H:%M}  {_size(file.size):>9}  {call}")
     return _Report({"path": place.path, "entries": rows}, lines or [f"{place.path}: no entries"])
+
+
+def _show(arguments: argparse.Namespace) -> _Report:
+    """show one entry's key parts, recorded inputs and generated source"""
+    from spmdcache.tools import entries
+
+    current = settings.current()
+    paths: list[str | None] = [arguments.path]
+    if arguments.path is None and current.cache_layers:
+        paths = [*paths[: current.cache_dir != "off"], *map(str, current.cache_layers)]
+    places = [*map(_place, paths)]
+    entry = entries.find(arguments.key, places)
+    parts = {name: part.shown or part.digest for name, part in entry.parts.items()}
+    inputs = entries.inputs_of(entry, places)
+    source, remark = entries.source_of(entry, unpickle=arguments.unpickle)
+    lines = [f"{entry.key}  {entry.function}", "key:"]
+    lines += [f"  {name}: {shown}" for name, shown in parts.items()]
+    lines.append("inputs:" if inputs else f"inputs: {'none' if inputs == {} else 'not listed'}")
+    states = {str(used).strip(): state for used, state in (inputs or {}).items()}
+    lines += [f"  {used}: {state or 'absent'}" for used, state in states.items()]
+    lines += ["source:", *source.expandtabs().splitlines()] if source else []
+    data: dict[str, Any] = {"key": entry.key, "function": entry.function, "parts": parts}
+    data |= {"inputs": None if inputs is None else states, "source": source or None}
+    return _Report(data, lines, warning=remark)
 
 
 def _verify(arguments: argparse.Namespace) -> _Report:
@@ -196,7 +234,16 @@ def _export(arguments: argparse.Namespace) -> _Report:
     if unusable:
         lines.append(f"left out as unusable: {unusable} (`spmdcache cache verify` says why)")
     data = {"path": folder.path, "file": arguments.file, **_totals(files), "unusable": unusable}
-    return _Report(data, lines)
+    if files:
+        return _Report(data, lines)
+    if arguments.function:
+        cause = "no entry matches --function; `spmdcache cache stats` shows the names"
+    else:
+        cause = (
+            "warm the cache first, with the same SPMD_CACHE_DIR. A script for a host such as "
+            "Firedrake must run as `spmdcache run SCRIPT`"
+        )
+    return _Report(data, lines, warning=f"warning: {arguments.file} is empty: {cause}")
 
 
 def _import(arguments: argparse.Namespace) -> _Report:
@@ -212,7 +259,9 @@ def _import(arguments: argparse.Namespace) -> _Report:
 
 
 def _folder() -> Folder:
-    return Folder(settings.current().cache_dir or default_path())
+    if (path := settings.current().cache_dir) == "off":
+        raise SPMDError("SPMD_CACHE_DIR is off, so there is no cache: unset it, or name a folder")
+    return Folder(path or default_path())
 
 
 def _place(path: str | None) -> Folder | Bundle:

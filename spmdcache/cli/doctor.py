@@ -20,6 +20,8 @@ from spmdcache.errors import SettingsError
 from spmdcache.tools.doctor import Fault, facts, findings, libraries
 from spmdcache.tools.doctor.children import ask_python
 from spmdcache.tools.doctor.health import cache_health
+from spmdcache.tools.doctor.mounts import sqlite_faults
+from spmdcache.tools.launcher import this_launch
 from spmdcache.wording import as_json, show
 
 _LOCAL_TIMEOUT = 300  # seconds; a cold import from a parallel file system can take minutes
@@ -49,10 +51,10 @@ def seconds(text: str) -> float:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    launch = libraries.this_launch()
+    launch = this_launch()
     found = libraries.find_libraries(_LOCAL_TIMEOUT)
     chosen, faults = _settings()
-    faults += libraries.library_faults(found)
+    faults += [*libraries.library_faults(found), *sqlite_faults()]
     own = {"facts": facts.local_facts(found, _LOCAL_TIMEOUT), "faults": faults}
     job = _gather(own, arguments.timeout)
     error = job.get("error", "")

@@ -18,7 +18,7 @@ import pickle
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from spmdcache.engine import log, waiting
+from spmdcache.engine import log, tally, waiting
 from spmdcache.engine.observers import phase
 from spmdcache.engine.request import Origin, Request
 from spmdcache.errors import CacheMissError, GenerationError
@@ -36,11 +36,7 @@ def load(request: Request) -> PickledResult | None:
     if not request.uses_disk or _is_deferred(request):
         return None
     result = take_early(request) or find(request)
-    if (
-        result is None
-        and request.frozen
-        and not (_is_never_stored(request) or _has_raised(request))
-    ):
+    if result is None and request.frozen and _could_be_warmed(request):
         raise CacheMissError(
             f"{request} is not in the cache, and SPMD_FROZEN forbids generating it\n"
             f"  why: {explain_miss(request)}\n"
@@ -48,7 +44,13 @@ def load(request: Request) -> PickledResult | None:
         )
     if result is None:
         log_miss(request)
+        if request.is_listed_if_missing and _could_be_warmed(request):
+            tally.note_missing(request, explain_miss(request))
     return result
+
+
+def _could_be_warmed(request: Request) -> bool:
+    return request.policy.persist and not (_is_never_stored(request) or _has_raised(request))
 
 
 def find(request: Request) -> PickledResult | None:
@@ -250,12 +252,12 @@ def _parts(request: Request, inputs: Inputs | None) -> Mapping[str, Part]:
 def _with_inputs(parts: Mapping[str, Part], inputs: Inputs | None) -> Mapping[str, Part]:
     if inputs is None:
         return parts
-    return {**parts, "inputs": _part_for(inputs) if inputs else _NO_INPUTS}
+    return {**parts, "inputs": part_for(inputs) if inputs else _NO_INPUTS}
 
 
-def _part_for(inputs: Inputs) -> Part:
+def part_for(inputs: Inputs) -> Part:
     digest = text_part("\0".join("\0".join(row) for row in _rows(inputs))).digest
     return Part(digest, digest[:8])
 
 
-_NO_INPUTS = _part_for({})
+_NO_INPUTS = part_for({})

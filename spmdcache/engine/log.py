@@ -39,6 +39,11 @@ def set_level(level: str) -> None:
         logger.setLevel(logging.NOTSET if level == "warning" else level.upper())
 
 
+def level() -> str:
+    """The `SPMD_LOG` that was last agreed on."""
+    return _level
+
+
 def is_verbose() -> bool:
     return logger.isEnabledFor(logging.INFO)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from spmdcache import settings
-from spmdcache.engine import log, scope
+from spmdcache.engine import log, scope, tally
 from spmdcache.engine.site import call_site
 from spmdcache.mpi import runtime, world
 
@@ -33,6 +33,9 @@ class Profiler(Protocol):
 # Told of every call that returns, hits included. Add one before the first cached call.
 listeners: list[Callable[[CallEvent], None]] = []
 
+# Gives a block to generate in, for whoever shows progress.
+while_generating: Callable[[], contextlib.AbstractContextManager[None]] | None = None
+
 _profilers: list[Profiler] = []
 _UNTIMED = contextlib.nullcontext()
 # The folder that the ranks agreed on, which this rank's own variable may not name.
@@ -55,9 +58,12 @@ def is_timed() -> bool:
 
 def phase(name: str) -> contextlib.AbstractContextManager[object]:
     """A block that the active profilers time."""
-    if not is_timed():
+    progress = while_generating if name == "generate" else None
+    if not (progress or is_timed()):
         return _UNTIMED
     with contextlib.ExitStack() as stack:
+        if progress:
+            stack.enter_context(progress())
         for profiler in _profilers:
             if profiler.is_active():
                 stack.enter_context(profiler.phase(name))
@@ -81,8 +87,10 @@ def served(request: Request, origin: Origin | None) -> None:
     else:
         counts.misses += 1
         outcome = "generated" if request.produced else "received"
-    if origin is not None and request.uses_disk and not request.outer:
-        log.include_in_summary(counts)
+    if origin is not None:
+        tally.count(request, generated=origin not in (origin.DISK, origin.CONFIRMED))
+        if request.uses_disk and not request.outer:
+            log.include_in_summary(counts)
     if sees_hits(request.policy.settings):
         _record(request, outcome)
 

@@ -73,9 +73,10 @@ class Policy:
         # A generator that communicates may depend on data that only its author can name.
         self.persist = options.persist and (not self.together or options.key is not None)
         # What never reaches the disk cannot be warmed, so freezing it could only fail.
-        self.frozen = settings.frozen and self.persist
-        compares = options.compare and not settings.frozen and not is_exempt(name, settings)
-        self.verify: Strictness = compares and self.strict
+        self.frozen = settings.frozen is True and self.persist
+        compares = options.compare and not is_exempt(name, settings)
+        self.verify: Strictness = compares and not settings.frozen and self.strict
+        self.verify_missing: Strictness = compares and settings.frozen == "warn" and self.strict
         self.terms = {
             "strict": str(self.strict),
             "code comparison": str(self.verify),

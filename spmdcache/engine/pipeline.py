@@ -44,6 +44,8 @@ def _strategy(request: Request, variants: dict[str, list[int]], context: Context
         return functools.partial(dealing.by_variant, request, variants, context.ranks)
     if request.verify:
         return functools.partial(strict.compared, request, context)
+    if request.policy.verify_missing and context.is_shared:
+        return functools.partial(strict.compared_if_missing, request, context)
     if request.policy.together:
         return functools.partial(strategies.together, request, context.ranks)
     return functools.partial(prefetch.on_root, request, context)
@@ -63,7 +65,12 @@ def resolve_all(requests: Sequence[Request], context: Context) -> list[Any]:
         if missing or policy.strict:
             agreement.check_keys(requests, len(missing), ranks, what)
         alike = policy.verify or policy.together or requests[0].producer.has_effects
-        if alike or policy.settings.frozen or (policy.strict and any(entries.values())):
+        if (
+            alike
+            or policy.frozen
+            or policy.verify_missing
+            or (policy.strict and any(entries.values()))
+        ):
             return [resolve(request, context) for request in requests]  # there is nothing to deal
         if first := [each for each in requests if missing.get(each.slot) is each]:
             _miss(functools.partial(dealing.dealt, first, context, what), first, context, what)

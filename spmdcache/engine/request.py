@@ -116,7 +116,9 @@ class Request:
         self.size, self.outer, self._ranks = context.ranks.size, context.outer, context.ranks
         self.uses_disk = context.uses_disk
         self.verify: Strictness = context.is_shared and self.policy.verify
-        self.frozen = self.policy.frozen and bool(context.is_shared or self.outer)
+        freezes = bool(context.is_shared or self.outer)
+        self.frozen = freezes and self.policy.frozen
+        self.is_listed_if_missing = freezes and context.settings.frozen == "warn"
 
     def scope(self, *, together: bool = False) -> Scope:
         """The scope to run the producer in."""
@@ -236,6 +238,10 @@ class Request:
     def produce(self, scope: Scope) -> Any:
         """Make the value to pickle, and set `produced` and `inputs`."""
         raise NotImplementedError
+
+    def annex(self) -> bytes:
+        """What follows the pickle, for people: the compressed source of a binary result."""
+        return b""
 
     def note(self) -> object:
         """What loading or producing taught this rank, and the others must `learn`."""

@@ -76,7 +76,7 @@ def last_known(name: str, subject: object, ask: Callable[[], T | None]) -> T | N
     payload = disk.read(inside.settings, key)
     last: T | None = None if payload is None else json.loads(bytes(payload))
     answer = None if inside.settings.frozen and last is not None else ask()
-    if answer not in (None, last) and not inside.settings.frozen:
+    if answer not in (None, last) and inside.settings.frozen is not True:
         disk.write(inside.settings, Entry(key, name, {}, json.dumps(answer).encode()))
     return last if answer is None else answer
 

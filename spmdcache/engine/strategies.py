@@ -60,7 +60,9 @@ def produce(request: Request) -> PickledResult:
 def pickled(request: Request, value: object) -> PickledResult:
     """Callers get `value` as it comes through pickle, which is all that a warm run will get."""
     is_step = request.producer.options.identity is not None  # a host answers for its own results
-    return pack(value, request, Origin.PRODUCED, exactly=not is_step)
+    result = pack(value, request, Origin.PRODUCED, exactly=not is_step)
+    annex = request.annex()
+    return result._replace(payload=b"".join((result.payload, annex))) if annex else result
 
 
 def share(

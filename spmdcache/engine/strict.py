@@ -63,7 +63,7 @@ def compared(request: Request, context: Context, commit: Commit) -> None:
 
     subject = Subject(request.producer.name, request.arguments, request.key, policy.settings)
     output, mismatch = compare_ranks(ranks, work, subject, request, together=policy.together)
-    if mismatch is not None and policy.verify is True:
+    if mismatch is not None and request.verify is True:
         raise CodeMismatchError(*mismatch)
     found: list[PickledResult] = []
     inputs = request.inputs
@@ -91,12 +91,12 @@ def compared(request: Request, context: Context, commit: Commit) -> None:
         mismatch = ranks.ask_root(
             lambda: _against_stored(request, output, stored, subject, ranks), request
         )
-        if policy.verify is True:
+        if request.verify is True:
             raise CodeMismatchError(*mismatch)
     if mismatch is not None:  # only warned of, so it must still fail a later strict=True
         request.storable = False
         commit(request, result)
-        object_to(mismatch, policy.verify)
+        object_to(mismatch, request.verify)
         return
     _note_repair(request, output, ranks)
     if ranks.rank == 0 and result.tag == Origin.PRODUCED:
@@ -105,6 +105,22 @@ def compared(request: Request, context: Context, commit: Commit) -> None:
     commit(request, result)
     for save in scope.pending:
         save()
+
+
+def compared_if_missing(request: Request, context: Context, commit: Commit) -> None:
+    """The strategy under `SPMD_FROZEN=warn`: a stored result is served, as in a frozen run."""
+    ranks = context.ranks
+    stored: list[PickledResult] = []
+
+    def look() -> bool:
+        stored.extend(filter(None, [disk.load(request)]))
+        return bool(stored)
+
+    if ranks.ask_root(look, request):
+        commit(request, share(request, ranks, stored.pop))
+    else:
+        request.verify = request.policy.verify_missing
+        compared(request, context, commit)
 
 
 def compare_ranks(
@@ -221,7 +237,10 @@ def _note_repair(request: Request, output: Output, ranks: Collectives) -> None:
     if ranks.differ(digest or b"", request):
         request.producer.counts.repaired += 1
         if ranks.rank == 0:
-            say = log.logger.warning if request.producer.counts.repaired == 1 else log.logger.info
+            # What a host's own generator spells differently, its user cannot cure.
+            is_step = request.producer.options.identity is not None
+            is_news = request.producer.counts.repaired == 1 and not is_step
+            say = log.logger.warning if is_news else log.logger.info
             say(
                 "repaired: %s is spelled differently across ranks, with one canonical form. "
                 "`spmdcache blame SCRIPT` looks for the cause",

@@ -19,11 +19,11 @@ from spmdcache.host.integration import Integration
 GROUP = "spmdcache.hosts"
 
 
-def install_on_import(shipped: Mapping[str, str]) -> None:
+def install_on_import(shipped: Mapping[str, str]) -> set[str]:
     """Install the integration of each host that is imported already, or ever will be.
 
     An entry point's name is the host's package, and its value names an `Integration`. `shipped`
-    has more of the same, which must work in a checkout that is not installed.
+    has more of the same, which must work in a checkout that is not installed. Returns the names.
     """
     points = importlib.metadata.entry_points(group=GROUP)
     hosts = {**shipped, **{point.name: point.value for point in points}}
@@ -31,6 +31,7 @@ def install_on_import(shipped: Mapping[str, str]) -> None:
         _load(hosts[host]).install()
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder(hosts))
+    return set(hosts)
 
 
 def _load(name: str) -> Integration:

@@ -11,6 +11,8 @@ SHIPPED = {
     "dolfinx": "spmdcache.integrations.dolfinx:integration",
     "firedrake": "spmdcache.integrations.firedrake:integration",
 }
+# No hosts, but what `spmdcache run` changes about them helps any script.
+LIBRARIES = {"loopy": "spmdcache.integrations.loopy:integration"}
 
 host.register_packages("ufl", "basix", "ffcx", "dolfinx")
 host.register_packages("FIAT", "finat", "gem", "tsfc", "pyop2", "firedrake", "pyadjoint")

@@ -104,11 +104,14 @@ class Collectives:
         assert own is not None
         if self.channel is None:
             return own
-        mine = [LEAST_STRICT_FIRST.index(own.strict), own.frozen, -(own.timeout or math.inf)]
+        mine = [
+            *map(LEAST_STRICT_FIRST.index, (own.strict, own.frozen)),
+            -(own.timeout or math.inf),
+        ]
         strict, frozen, timeout = self.channel.maximum(mine, what, patient=False)
         return self.ask_root(lambda: own, what)._replace(
             strict=LEAST_STRICT_FIRST[int(strict)],
-            frozen=bool(frozen),
+            frozen=LEAST_STRICT_FIRST[int(frozen)],
             timeout=0.0 if math.isinf(timeout) else -timeout,
         )
 

@@ -58,11 +58,12 @@ def is_worker() -> bool:
     global _worker
     if _worker is None:
         launched = any(name in os.environ for name in _SET_BY_LAUNCHERS)
-        _worker = _is_child() and launched and (_imported_in_a_fork or not is_started())
+        _worker = is_child() and launched and (_imported_in_a_fork or not is_started())
     return _worker
 
 
-def _is_child() -> bool:
+def is_child() -> bool:
+    """Whether `multiprocessing` started this process."""
     process = sys.modules.get("multiprocessing.process")
     return process is not None and process.parent_process() is not None
 
@@ -72,7 +73,7 @@ def _forked() -> None:
     _worker, _doomed = _worker or is_started() or None, False
 
 
-_imported_in_a_fork = _is_child() and "multiprocessing.popen_fork" in sys.modules
+_imported_in_a_fork = is_child() and "multiprocessing.popen_fork" in sys.modules
 os.register_at_fork(after_in_child=_forked)
 
 

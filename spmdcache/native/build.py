@@ -11,6 +11,7 @@ import ctypes
 import functools
 import os
 import sys
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -283,7 +284,7 @@ class Build(Request):
             digest, _, stored_rules = (disk.recall(settings, name, parts) or "").partition(" ")
             if stored_rules == rules:
                 source.learn(digest)
-            elif not settings.frozen:
+            elif settings.frozen is not True:
                 disk.jot(settings, name, parts, f"{source.canonical_digest} {rules}")
 
     @functools.cached_property
@@ -291,7 +292,7 @@ class Build(Request):
         return DependencyScanner(self.command, self._source.text_digest)
 
     def present(self, recorded: Inputs) -> Inputs:
-        return self._scanner.present(recorded, frozen=self.policy.settings.frozen)
+        return self._scanner.present(recorded, frozen=bool(self.policy.settings.frozen))
 
     def produce(self, scope: Scope) -> bytes:
         text, dump_dir = self._source.text, self.policy.settings.dump_dir
@@ -304,6 +305,9 @@ class Build(Request):
             self.inputs = {**self.inputs, SPELLING: source.text_digest}
         self.produced = (text,)
         return data
+
+    def annex(self) -> bytes:
+        return zlib.compress(self._source.text.encode(errors="backslashreplace"), 1)
 
     def note(self) -> object:
         # Only the rank that stores needs the toolchain's files, which may be thousands.

@@ -9,7 +9,7 @@ import functools
 import logging
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from spmdcache.errors import SPMDError
 from spmdcache.store.bundle import Bundle
@@ -46,14 +46,16 @@ def open_layer(path: str | os.PathLike[str]) -> Folder | Bundle:
 class Store:
     """Loads and saves entries for a job. It turns every fault into a miss and a warning."""
 
-    def __init__(self, path: Path | None, layers: tuple[Path, ...], cap: int) -> None:
+    def __init__(
+        self, path: Path | Literal["off"] | None, layers: tuple[Path, ...], cap: int
+    ) -> None:
         self._cap = cap
         self._faults: dict[str, str] = {}  # the first of each place
         self._refused: dict[str, Unusable] = {}  # by key, until it is saved again
         self._folder: Folder | None = None
         self._layers: list[Folder | Bundle] = []
         try:
-            self._folder = Folder(path or default_path())
+            self._folder = None if path == "off" else Folder(path or default_path())
         except SPMDError as error:
             self._warn("the cache", error)
         for layer in layers:

@@ -1,9 +1,12 @@
 """`spmdcache cache ...`"""
 
+import collections
 import gzip
 import io
 import json
 import os
+import pickle
+import re
 import subprocess
 import sys
 import tarfile
@@ -15,6 +18,7 @@ from support.stores import as_version, contents, entry, file_of, flipped, store
 
 import spmdcache
 from spmdcache.cli import main
+from spmdcache.engine.context import isolated
 
 
 @pytest.fixture
@@ -260,3 +264,67 @@ def test_a_reader_that_stops_early_is_no_error(launch):
     done = subprocess.run(command, env=launch.environment(), stdout=pipe, stderr=subprocess.PIPE)
     os.close(pipe)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_an_empty_export_warns(path, tmp_path, capsys):
+    for words, says in [([], "spmdcache run SCRIPT"), (["--function", "none"], "no entry matches")]:
+        assert main(["cache", "export", str(tmp_path / "warm.spmd"), *words]) == 0
+        assert re.search(f"warning: .*warm.spmd is empty: .*{says}", capsys.readouterr().err)
+        store(path, entry(1))
+    assert main(["cache", "export", str(tmp_path / "warm.spmd")]) == 0
+    assert capsys.readouterr().err == ""
+
+
+class Kernel:
+    loaded = 0
+
+    def __init__(self, code):
+        self.code = code
+
+    def __setstate__(self, state):
+        Kernel.loaded += 1
+        vars(self).update(state)
+
+
+def test_show_prints_an_entrys_parts_inputs_and_source(path, cache, tmp_path):
+    (template := tmp_path / "body.txt").write_text("return")
+    name = str(template)
+
+    @spmdcache.cached(canonical=False)
+    def source(n):
+        with open(name) as file:
+            return f"int number(void)\n{{\n  {file.read()} {n}; /* \x1b[2J */\n}}\n"
+
+    def key_of(function):
+        (row,) = cache("list", "--json", "--function", function)["entries"]
+        return row["key"]
+
+    with isolated():
+        spmdcache.compile_c(text := source(41))
+    key = key_of("*source")
+    shown = cache("show", key[:9].upper())
+    assert "\n  argument n: 41\n" in shown
+    assert re.search(r"\ninputs:\n(.*\n)*  file .*body.txt: \w+\n", shown)
+    assert shown.endswith("source:\nint number(void)\n{\n  return 41; /* \\x1b[2J */\n}\n")
+    assert "return 41" in cache("show", "--json", key_of("compile_c"))["source"]
+
+    cache("export", bundle := tmp_path / "warm.spmd")
+    with spmdcache.configure(cache_dir="off", cache_layers=[bundle]):
+        assert cache("show", "--json", key)["source"] == text
+        assert "SPMD_CACHE_DIR is off" in cache("clear", status=2)
+
+    store(path, stored := entry(1, pickle.dumps([Kernel(text), 0.25])))
+    assert (cache("show", "--json", stored.key)["source"], Kernel.loaded) == (text, 0)
+    assert "result[1] = 0.25" in cache("show", "--unpickle", stored.key)
+
+
+def test_show_refuses_what_is_not_one_sound_entry(path, cache):
+    entries = [entry(n) for n in range(17)]
+    store(path, *entries)
+    ((digit, _),) = collections.Counter(each.key[0] for each in entries).most_common(1)
+    assert "give more digits" in cache("show", digit, status=2)
+    assert "no key in" in cache("show", "0" * 32, status=2)
+    assert "is not a key" in cache("show", "../index", status=2)
+    file = file_of(path, entries[0])
+    file.write_bytes(flipped(file.read_bytes(), -1))
+    assert "its checksum is wrong" in cache("show", entries[0].key, status=2)

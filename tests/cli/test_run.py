@@ -31,13 +31,20 @@ SCRIPTS = {
         sys.excepthook = lambda kind, error, traceback: print(kind, sys.exception())
         1 / 0
     """,
+    "a child's surroundings": """
+        import os, subprocess, sys
+        open("sitecustomize.py", "w").write("print('the site is customized')")
+        os.environ["PYTHONPATH"] = os.environ.get("PYTHONPATH", "absent") + os.pathsep + os.getcwd()
+        show = "import sitecustomize, sys; print(sitecustomize.__file__, sys.path[-2:])"
+        subprocess.run([sys.executable, "-c", show])
+    """,
     "syntax error": "def f(:",
     "starts nothing": "import sys; print({'mpi4py.MPI', 'numpy', 'ufl'} & set(sys.modules))",
 }
 
 
 def outcome(command, folder):
-    done = jobs.run(command, env=os.environ, cwd=folder)
+    done = jobs.run(command, env=os.environ | {"SPMD_LOG": "error"}, cwd=folder)
     return done.returncode, done.stdout, done.stderr
 
 
@@ -77,3 +84,21 @@ def test_a_host_of_unknown_version_is_refused_when_the_script_imports_it(tmp_pat
     status, printed, message = outcome([*OURS, "wave.py"], tmp_path)
     assert (status, printed) == (1, "before\n")
     assert "cannot be installed into this DOLFINx: it is version 0.3.0" in message
+
+
+def test_pytest_runs_without_a_warning_and_loopy_opens_no_file_until_it_is_used(launch):
+    (launch.folder / "test_it.py").write_text(
+        textwrap.dedent("""
+            from pathlib import Path
+            import loopy
+            def test_it():
+                assert list(Path("xdg").rglob("*.sqlite")) == []
+                loopy.codegen.code_gen_cache.store("key", 1)
+                assert loopy.codegen.code_gen_cache.fetch("key") == 1
+                assert len(list(Path("xdg").rglob("*.sqlite"))) == 1
+        """)
+    )
+    env = launch.environment({"XDG_CACHE_HOME": launch.folder / "xdg"})
+    words = ["-m", "pytest", "-q", "-Werror::pytest.PytestAssertRewriteWarning"]
+    done = jobs.run(OURS + words, env=env, cwd=launch.folder)
+    assert done.returncode == 0, done.stdout + done.stderr

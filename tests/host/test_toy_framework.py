@@ -106,3 +106,29 @@ def test_what_a_step_learned_of_the_machine_serves_where_there_is_nothing_to_ask
     step.cache_clear()
     with spmdcache.configure(frozen=True):
         assert [step(None), step("14")] == ["13", "13"]
+
+
+def test_processes_that_the_script_starts_stay_frozen(installed, launch):
+    (launch.folder / "area.py").write_text((EXAMPLE / "area.py").read_text())
+    script = """if True:
+    import multiprocessing, runpy, subprocess, sys
+    from concurrent.futures import ProcessPoolExecutor
+    from support.jobs import mpiexec
+
+    def work():
+        runpy.run_path("area.py", run_name="__main__")
+
+    if __name__ == "__main__":
+        errors = []
+        for method in "spawn", "forkserver":
+            with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+                errors.append(repr(pool.submit(work).exception()))
+        command = [mpiexec(), "-n", "2", sys.executable, "area.py"]
+        errors.append(subprocess.run(command, capture_output=True, text=True, timeout=60).stderr)
+        print(["CacheMissError" in error for error in errors])
+    """
+    (launch.folder / "script.py").write_text(script)
+    path = os.pathsep.join([str(installed), launch.environment()["PYTHONPATH"]])
+    env = launch.environment({"PYTHONPATH": path, "SPMD_FROZEN": 1})
+    done = run([sys.executable, *RUN, "script.py"], env=env, cwd=launch.folder)
+    assert done.stdout == "[True, True, True]\n", done.stderr

@@ -6,6 +6,7 @@ from spmdcache.settings import Settings
 from spmdcache.store import Entry
 from spmdcache.store.folder import Folder
 from spmdcache.tools.doctor.health import cache_health
+from spmdcache.tools.doctor.mounts import sqlite_faults
 
 
 @pytest.fixture
@@ -48,3 +49,21 @@ def test_a_frozen_job_needs_entries(cache, tmp_path):
 
 def test_a_missing_layer(cache, tmp_path):
     assert faults(cache.path, cache_layers=(tmp_path / "absent.spmd",)) == ["cache-layer"]
+
+
+def test_a_cache_that_is_off_is_a_fault_only_if_nothing_can_serve_a_frozen_job():
+    assert cache_health(Settings(cache_dir="off", frozen="warn")) == ({}, [])
+    (fault,) = cache_health(Settings(cache_dir="off", frozen=True))[1]
+    assert fault.id == "cache-frozen-empty"
+
+
+@pytest.mark.parametrize(("folder", "kind"), [("my home", "lustre"), ("my home/local", None)])
+def test_loopys_files_on_a_network_file_system_are_a_fault(tmp_path, monkeypatch, folder, kind):
+    (tmp_path / "mounts").write_text(
+        "server:/ / nfs4 rw 0 0\n"
+        f"/dev/sda {tmp_path}/my\\040home/local ext4 rw 0 0\n"
+        f"10.0.0.1@o2ib:/home {tmp_path}/my\\040home lustre rw 0 0\n"
+    )
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / folder / "cache"))
+    faults = [(each.id, f"({kind})" in each.problem) for each in sqlite_faults(tmp_path / "mounts")]
+    assert faults == [("sqlite-on-network", True)] * bool(kind)

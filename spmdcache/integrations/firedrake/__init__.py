@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from spmdcache import host
-from spmdcache.integrations.firedrake.loopy_caches import importing
+from spmdcache.integrations.loopy import importing
 
 __all__ = ["install", "uninstall"]
 

@@ -24,14 +24,16 @@ _ELSEWHERE = "set SPMD_CACHE_DIR to a private folder that you can write to"
 
 
 def cache_health(settings: Settings) -> tuple[dict[str, Any], list[Fault]]:
-    """A summary, which is empty if the cache cannot be read, and the faults."""
+    """A summary, which is empty if the cache is off or cannot be read, and the faults."""
     faults = list(_layer_faults(settings))
+    if settings.cache_dir == "off":
+        return {}, [*faults, *_frozen_faults(settings, [])]
     try:
         folder = Folder(settings.cache_dir or default_path())
         files = list(folder.files())
         newest = _newest(files)
         damaged = sum(item.damaged for item in scan(folder, lambda _: newest, whole=True))
-        if not settings.frozen:
+        if settings.frozen is not True:
             faults += _write_faults(Path(folder.path))
     except (SPMDError, OSError) as error:
         return {}, [*faults, Fault("cache-unusable", f"the cache is unusable: {error}", _ELSEWHERE)]
@@ -39,10 +41,7 @@ def cache_health(settings: Settings) -> tuple[dict[str, Any], list[Fault]]:
         problem = f"the cache has {counted(damaged, 'damaged file')}"
         fix = "jobs replace them as they go; `spmdcache cache verify` lists them"
         faults.append(Fault("cache-damaged", problem, fix))
-    if settings.frozen and not files and not settings.cache_layers:
-        problem = "SPMD_FROZEN is set and the cache is empty, so every call will fail"
-        fix = "run once without SPMD_FROZEN, or name a bundle in SPMD_CACHE_LAYERS"
-        faults.append(Fault("cache-frozen-empty", problem, fix))
+    faults += _frozen_faults(settings, files)
     summary = {
         "path": folder.path,
         "entries": len(files),
@@ -52,6 +51,13 @@ def cache_health(settings: Settings) -> tuple[dict[str, Any], list[Fault]]:
         "damaged": damaged,
     }
     return summary, faults
+
+
+def _frozen_faults(settings: Settings, files: list[File]) -> Iterator[Fault]:
+    if settings.frozen is True and not files and not settings.cache_layers:
+        problem = "SPMD_FROZEN is set and the cache is empty, so every call will fail"
+        fix = "run once without SPMD_FROZEN, or name a bundle in SPMD_CACHE_LAYERS"
+        yield Fault("cache-frozen-empty", problem, fix)
 
 
 def _newest(files: list[File]) -> list[File]:

@@ -10,22 +10,7 @@ from typing import NamedTuple
 
 from spmdcache.tools.doctor import Fault, probe
 from spmdcache.tools.doctor.children import ask_python
-
-# Innermost first: an `mpiexec` inside a Slurm job sees Slurm's variables as well.
-_LAUNCHERS = (
-    ("Open MPI's mpiexec", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("MVAPICH's mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("a PMI launcher (MPICH's or Intel's mpiexec, or srun)", "PMI_RANK", "PMI_SIZE"),
-    ("Slurm's srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
-
-
-class Launch(NamedTuple):
-    """What the launcher says, which holds even where MPI does not start."""
-
-    launcher: str = ""
-    rank: int = 0
-    size: int = 1
+from spmdcache.tools.launcher import Launch
 
 
 class MpiLibrary(NamedTuple):
@@ -35,16 +20,6 @@ class MpiLibrary(NamedTuple):
 
     def __str__(self) -> str:
         return "does not load" if self.error else f"{self.name} ({self.file})"
-
-
-def this_launch() -> Launch:
-    for launcher, *variables in _LAUNCHERS:
-        rank, size = (os.environ.get(variable, "") for variable in variables)
-        # `srun --pty` starts one shell, whatever the number of tasks.
-        in_shell = "SLURM_PROCID" in variables and "SLURM_PTY_PORT" in os.environ
-        if rank.isdecimal() and size.isdecimal() and not in_shell:
-            return Launch(launcher, int(rank), int(size))
-    return Launch()
 
 
 def find_libraries(timeout: float) -> dict[str, MpiLibrary]:

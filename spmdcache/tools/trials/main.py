@@ -8,8 +8,7 @@ from pathlib import Path
 
 from spmdcache import settings
 from spmdcache.engine import observers
-from spmdcache.host.discovery import install_on_import
-from spmdcache.integrations import SHIPPED
+from spmdcache.tools import startup
 from spmdcache.tools.script import run_module, run_script
 from spmdcache.tools.trials import heap, identity
 from spmdcache.tools.trials.recorder import Recorder
@@ -24,7 +23,7 @@ def main(folder: str, search_path: list[str]) -> None:
     recorder = Recorder(Path(folder, "events"))
     settings.pinned.update(_PINNED)
     observers.listeners.append(recorder.call)
-    install_on_import(SHIPPED)
+    startup.install()
     identity.seed_hashes()
     if trial.orders is not None:
         from spmdcache.tools.blame.orders import impose

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
-import sys
 from collections.abc import Iterator
 from typing import Any
+
+from spmdcache import host
 
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """Import Firedrake in this block, and loopy opens its disk caches only if it uses them."""
-    if "loopy" in sys.modules or importlib.util.find_spec("pytools") is None:
+    """Import loopy in this block, and it opens its disk caches only if it uses them."""
+    if importlib.util.find_spec("pytools") is None:
         yield
         return
     from pytools import persistent_dict
 
     eager = persistent_dict.WriteOncePersistentDict
-    persistent_dict.WriteOncePersistentDict = type(eager.__name__, (_OpenedAtFirstUse, eager), {})
+    if not issubclass(eager, _OpenedAtFirstUse):  # as it is inside a host's own block
+        lazy = type(eager.__name__, (_OpenedAtFirstUse, eager), {})
+        persistent_dict.WriteOncePersistentDict = lazy
     try:
         yield
     finally:
@@ -41,3 +44,8 @@ class _OpenedAtFirstUse:
     def __del__(self) -> None:
         if "_pending" not in vars(self):
             super().__del__()  # type: ignore[misc]
+
+
+integration = host.Integration(
+    "loopy", "loopy", releases={}, seams={}, patch=lambda patches: None, importing=importing
+)
