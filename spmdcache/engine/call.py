@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from spmdcache.engine import disk, effects, levelling, log, observers, provenance
+from spmdcache.engine import collector, disk, effects, levelling, log, observers, provenance
 from spmdcache.engine.checkpoint import Checkpoint
 from spmdcache.engine.function import PLAIN, CachedFunction, Lookup
 from spmdcache.engine.memory import Memory, MemoryEntry
@@ -252,7 +252,7 @@ class Call(Request):
 
     def produce(self, scope: Scope) -> Any:
         start = time.perf_counter()
-        with observers.phase("generate"):
+        with observers.phase("generate"), collector.paused():
             raw, value = self._run(scope)
         if self.verify or observers.sees_hits(self.policy.settings):
             self.produced = (raw,)  # otherwise it is freed as soon as it is pickled

@@ -8,6 +8,7 @@ failure is voted on anyway, such as a generator, is interrupted.
 from __future__ import annotations
 
 import ctypes
+import gc
 import importlib
 import logging
 import math
@@ -133,10 +134,17 @@ def _swaps() -> list[tuple[int, _Handler, Any]]:
 
 def _hold(error: BaseException) -> bool:
     """Hold `error` for the next vote. False if this is a place where it may be raised."""
-    if not _armed or _innermost(_armed[-1].frame, interruptible) is not _armed[-1].frame:
+    if not _armed:
+        return False
+    if _innermost(_armed[-1].frame, interruptible) is not _armed[-1].frame and not _is_collecting():
         return False
     _armed[-1].hold(error)
     return True
+
+
+def _is_collecting() -> bool:
+    """Whether this is a callback of the garbage collector, whose exceptions are dropped."""
+    return any(_innermost(None, each) for each in gc.callbacks if hasattr(each, "__code__"))
 
 
 def interruptible(work: Callable[[], T]) -> T:
