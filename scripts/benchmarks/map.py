@@ -1,7 +1,8 @@
 """`f.map` against a plain loop of calls, on a cold cache: 16 FFCx forms on 2 ranks.
 
 Each run is a new job with an empty cache, and the two ways take turns. Both are measured on one
-node, and with every rank taken for one of another node.
+node, and with every rank taken for one of another node. Then `f.prefetch`: eight calls that each
+sleep for 0.4 s, on 4 ranks.
 """
 
 import argparse
@@ -66,6 +67,35 @@ def on_each_rank(way):
     launching.hand_back({"wall": wall, "cpu": cpu, "digest": spmdcache.fingerprint(results)})
 
 
+@spmdcache.cached
+def sleepy(number):
+    time.sleep(0.4)
+    return number
+
+
+def announced(way):
+    from mpi4py import MPI
+
+    MPI.COMM_WORLD.Barrier()
+    wall, cpu = time.perf_counter(), time.process_time()
+    for number in range(8) if way == "announced" else ():
+        sleepy.prefetch(number)
+    results = [sleepy(number) for number in range(8)]
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    launching.hand_back({"wall": wall, "cpu": cpu, "digest": spmdcache.fingerprint(results)})
+
+
+def prefetching(rounds):
+    seconds = {
+        way: statistics.median(run(way, 4, None)["wall"] for _ in range(rounds))
+        for way in ("unannounced", "announced")
+    }
+    plain, early = seconds.values()
+    print("8 calls of 0.4 s on 4 ranks")
+    print(f"  plain {plain:.2f} s, announced {early:.2f} s: speed-up {plain / early:.2f}")
+    return seconds
+
+
 def run(way, ranks, env):
     with tempfile.TemporaryDirectory() as folder:
         reports = launching.job(folder, __file__, [way], ranks, env=env)
@@ -92,7 +122,7 @@ def main():
     parser.add_argument("--role", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.role:
-        on_each_rank(arguments.role)
+        (on_each_rank if arguments.role in ("loop", "map") else announced)(arguments.role)
         return
     rounds = {place: [] for place in PLACES}
     for _ in range(arguments.rounds):
@@ -100,7 +130,8 @@ def main():
             rounds[place].append({way: run(way, arguments.ranks, env) for way in ("loop", "map")})
     print(f"{len(FORMS)} forms on {arguments.ranks} ranks, median of {arguments.rounds} cold runs")
     figures = {place: summary(place, rounds[place]) for place in PLACES}
-    launching.save(arguments.json, {**figures["one node"], "remote": figures["remote"]})
+    others = {"remote": figures["remote"], "prefetch": prefetching(arguments.rounds)}
+    launching.save(arguments.json, {**figures["one node"], **others})
 
 
 if __name__ == "__main__":

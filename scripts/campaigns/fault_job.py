@@ -26,6 +26,7 @@ from mpi4py.futures import MPICommExecutor
 
 import spmdcache
 from spmdcache import host
+from spmdcache.engine import scope
 from spmdcache.mpi import signals
 from spmdcache.store.folder import Folder
 
@@ -63,10 +64,13 @@ class Trouble:
     def strike(self, result, *, outermost=True):
         if self.delay:
             time.sleep(self.delay)
+        outbox = (inside := scope.current()) and inside.outermost.outbox
+        is_early = outbox and outbox.is_early
+        COUNTS["early generations"] += bool(is_early)
         # An inner call's result is only part of the one that travels.
         if self.failure is None or (self.failure == "unpicklable result" and not outermost):
             return result
-        self.failed = True
+        self.failed = self.failed or not is_early  # an announced call's failure must not show
         if self.failure.endswith("collective"):
             with contextlib.suppress(*[Exception] * self.failure.startswith("swallowed")):
                 self.comm.bcast("stray")
@@ -262,6 +266,9 @@ def take(step, where, seed, comm):
     TROUBLE.comm = comm
     if "collective" in str(step.failure) and (comm.size == 1 or step.function == "together"):
         TROUBLE.failure = None  # it is no fault there
+    if step.announcers in ("all", "culprit" if guilty else "others"):
+        for name, number in step.announced:
+            CACHED[name].prefetch(seed, number, comm)
     try:
         if comm.rank in step.signals:
             signal_after(step.signals[comm.rank])

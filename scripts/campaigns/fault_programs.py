@@ -47,6 +47,8 @@ class Step:
     dissent: str | None = None
     damage: str | None = None
     signals: dict[int, int] = field(default_factory=dict)  # function calls into a rank's miss
+    announced: tuple[tuple[str, int], ...] = ()  # calls that are prefetched before this one
+    announcers: str = "all"  # or the "culprit" alone, or the "others"
     venue: str | None = None  # where the call is made: "fork", "thread" or "pool"
 
 
@@ -136,6 +138,10 @@ def _step(rng, functions, size, settings, fresh):
         culprit=rng.choice([0, rng.randrange(size)]),
         damage=rng.choice(DAMAGE) if rng.random() < 0.1 else None,
     )
+    if rng.random() < 0.35:
+        calls = [(rng.choice(functions), rng.randrange(6)) for _ in range(rng.randint(1, 7))]
+        announcers = rng.choice([*["all"] * 6, "culprit", "others"])
+        step = replace(step, announced=tuple(calls), announcers=announcers)
     unseen = tuple(itertools.islice(itertools.count(next(fresh)), len(step.numbers) or 1))
     luck = rng.random()
     if luck < 0.15:
@@ -168,7 +174,7 @@ def judge(program, seen_by_rank, threads_allowed):
         step = phase.steps[group][position]
         allowed = _allowed(step, phase.settings, seen)
         if step.venue == "thread" and not threads_allowed and len(seen) > 1:
-            allowed = {RIGHT, "SPMDError"}  # a hit needs no MPI
+            allowed |= {"SPMDError"}  # unless it hits, or no other thread is in MPI
         outcomes = {each.outcome for each in seen}
         if step.signals and any(each.failed for each in seen):
             # A signal that comes after the last vote is raised only where it came.

@@ -229,7 +229,7 @@ def _without_mpi(source: Any, what: object) -> Context | None:
     if runtime.is_worker() and not runtime.is_started():
         return _stand_in(runtime.WORKER)
     comm = communicators.peek(source)
-    if known := _contexts.known(comm):
+    if (known := _contexts.known(comm)) and known._agreed is not None:  # or only announced on
         return known
     if runtime.is_worker():
         return _stand_in(runtime.WORKER)

@@ -28,6 +28,7 @@ def test_random_programs_with_faults_give_no_wrong_value_and_no_hang(launch):
         "killed jobs",
         "hits on rank 0",
         "disk_hits on rank 0",
+        "early generations on rank 0",
         "ArithmeticError",
         "CacheMissError",
         "CodeMismatchError",

@@ -86,6 +86,16 @@ def test_announced_calls_are_made_once_and_every_rank_works(comm, storage):
     assert not waiting.results
 
 
+def test_the_call_that_missed_is_dealt_too_where_rank_0_only_deals(comm, monkeypatch):
+    monkeypatch.setattr("spmdcache.mpi.dealing._shared_window", lambda link: None)
+    monkeypatch.setattr("spmdcache.mpi.dealing.MOST_BIDDERS", 1)
+    ran = []
+    square = cached(lambda n: ran.append(n) or n * n, comm=comm)
+    announce(square, range(1, 8))
+    assert [*map(square, range(8))] == [n * n for n in range(8)]
+    assert (everywhere(comm, ran), comm.bcast(ran)) == ([*range(8)], [])
+
+
 def test_methods_announce_their_instance_and_unused_results_are_stored(comm):
     class Scale:
         def __init__(self, factor):
@@ -263,6 +273,23 @@ def test_a_signal_in_an_announced_call_ends_the_call_that_dealt_it(comm):
     finally:
         signal.signal(signal.SIGINT, before)
     assert (work(0), work(2)) == (0, 2)
+
+
+def test_a_signal_during_a_collection_is_not_lost(comm):
+    def signalling(phase, info):
+        if armed and armed.pop():
+            signal.raise_signal(signal.SIGINT)
+
+    armed = []
+    work = cached(lambda: armed.append(1) or gc.collect(0), comm=comm)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.callbacks.append(signalling)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            work()
+    finally:
+        gc.callbacks.remove(signalling)
+        signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.usefixtures("only_root_touches_the_store")

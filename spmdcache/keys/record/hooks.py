@@ -64,7 +64,7 @@ def add(listener: Listener) -> bool:
 
 def remove(listener: Listener) -> None:
     with _lock:
-        listeners.remove(listener)
+        listeners[:] = [each for each in listeners if each is not listener]  # a signal may end add
         is_nested = any(each.hears(threading.get_ident()) for each in listeners)
         if type(profile := sys.getprofile()) is _Profile:
             if not is_nested:
