@@ -43,12 +43,16 @@ class CodeMismatchWarning(_Mismatch, UserWarning):
 class KeyMismatchError(SPMDError):
     """Ranks made one collective call with different arguments, code or settings.
 
-    `parts` names the parts of the key that differ, such as `argument degree`.
+    `parts` names the parts of the key that differ, such as `argument degree`. `dump_dir` holds
+    the arguments if they are forms or the like, and is otherwise `None`.
     """
 
-    def __init__(self, message: str, parts: Sequence[str] = ()) -> None:
+    def __init__(
+        self, message: str, parts: Sequence[str] = (), dump_dir: Path | None = None
+    ) -> None:
         super().__init__(message)
         self.parts = tuple(parts)
+        self.dump_dir = dump_dir
 
 
 class CollectiveTimeoutError(SPMDError):

@@ -72,7 +72,10 @@ def _summary(verdict: Stability, script: Script) -> Iterator[str]:
             " spmdcache.cached; calls made in a subprocess are not seen"
         )
     elif verdict.status == "failed":
-        yield "nothing was checked: the script must run to its end, on one rank"
+        where = (
+            f"{script.ranks} ranks" if script.ranks > 1 else "one rank, or on those that -n gives"
+        )
+        yield f"nothing was checked: the script must run to its end, on {where}"
     else:
         if verdict.unstable:
             yield f"unstable: {counted(len(verdict.unstable), 'finding')} in {runs} runs"

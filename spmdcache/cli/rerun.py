@@ -13,9 +13,16 @@ from collections.abc import Iterable, Iterator
 from spmdcache.cli.progress import status_line
 from spmdcache.errors import SPMDError
 from spmdcache.tools.script import add_script_arguments, script_words
-from spmdcache.tools.trials.runner import DEFAULT_TIMEOUT, Runner, Script, checked_seeds
+from spmdcache.tools.trials.runner import (
+    DEFAULT_TIMEOUT,
+    Runner,
+    Script,
+    checked_seeds,
+    find_mpiexec,
+)
 
 DEFAULT_SEEDS = 8
+_MOST_RANKS = 256  # all on this machine
 _OUR_OPTIONS = ("--json", "--raw", "--seeds")
 
 
@@ -29,7 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seed", metavar="S", type=int, action="append", help="use seed S; give two or more"
     )
     parser.add_argument(
-        "-j", "--jobs", metavar="N", type=int, help="runs at a time (default: one for each core)"
+        "-n", dest="ranks", metavar="N", type=int, default=1, help="run the script on N ranks"
+    )
+    parser.add_argument(
+        "-j", "--jobs", metavar="N", type=int, help="runs at a time (default: as cores allow)"
     )
     parser.add_argument(
         "--timeout",
@@ -57,7 +67,11 @@ def script_of(arguments: argparse.Namespace) -> Script:
     for option in _OUR_OPTIONS:
         if option in words[1:]:
             print(f"note: {option} comes after {words[0]}, so it is the script's", file=sys.stderr)
-    return Script(words[0], tuple(words[1:]), arguments.module)
+    if not 1 <= arguments.ranks <= _MOST_RANKS:
+        raise SPMDError(f"-n {arguments.ranks} is not valid: use 1 to {_MOST_RANKS} ranks")
+    if arguments.ranks > 1:
+        find_mpiexec()
+    return Script(words[0], tuple(words[1:]), arguments.module, arguments.ranks)
 
 
 @contextlib.contextmanager
@@ -76,7 +90,7 @@ def runner_for(script: Script, arguments: argparse.Namespace) -> Iterator[Runner
 
 
 def command(name: str, script: Script, seeds: Iterable[int] = (), *, raw: bool = False) -> str:
-    words = ["spmdcache", name, *["--raw"] * raw]
+    words = ["spmdcache", name, *["--raw"] * raw, *["-n", str(script.ranks)] * (script.ranks > 1)]
     for seed in seeds:
         words += ["--seed", str(seed)]
     return shlex.join([*words, *["-m"] * script.is_module, script.path, *script.arguments])

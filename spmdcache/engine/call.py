@@ -123,6 +123,9 @@ class Call(Request):
         inner = {name: part for code in self.found.readings for name, part in code.parts.items()}
         return {n: p for n, p in {**inner, **self.parts}.items() if n not in (self._excused or ())}
 
+    def given(self) -> tuple[object, ...]:
+        return (*self.args, *self.kwargs.values())
+
     def reconcile(self, ranks: Collectives) -> bool:
         """Leave to the record the objects that generations change, as any rank has seen."""
         if self._excused is not None or self.producer.subject is None:

@@ -169,6 +169,10 @@ class Request:
         """The parts to show when ranks disagree."""
         return self.parts
 
+    def given(self) -> tuple[object, ...]:
+        """The caller's own values, to quote when ranks disagree."""
+        return ()
+
     def reconcile(self, ranks: Collectives) -> bool:
         """Collective, when keys differ. Returns whether to compare them again."""
         return False

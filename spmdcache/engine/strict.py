@@ -216,6 +216,8 @@ def _report(
 ) -> Mismatch:
     from spmdcache.report.dump import report_mismatch
 
+    if (in_world := ranks.named(range(ranks.size))).startswith("world"):
+        note = f"{note}\nranks are numbered within the communicator, which has {in_world}"
     return report_mismatch(
         function=subject.function,
         arguments=subject.arguments,

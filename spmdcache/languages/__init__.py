@@ -46,6 +46,9 @@ class Language:
         compare: `compare(a, b)` returns a `spmdcache.Difference`.
         text: `text(value)` returns what a dump shows, in a file whose name ends in `suffix`.
         describe: `describe(value)` returns a few words for errors and miss reports.
+        notation: `notation(value, names)` returns an argument as its user wrote it, in lines of
+            text, which a `KeyMismatchError` compares and dumps. `names` maps the `id` of each of
+            the program's variables to its name.
     """
 
     name: str
@@ -58,11 +61,12 @@ class Language:
     text: Hook = None
     suffix: str = ".txt"
     describe: Hook = None
+    notation: Hook = None
 
     def __post_init__(self) -> None:
         if isinstance(self.types, str) or not all(isinstance(name, str) for name in self.types):
             raise TypeError(f"{self.name}: types takes a list of names, such as ['package.Class']")
-        for name in ("key", "counters", "canonical", "compare", "text", "describe"):
+        for name in ("key", "counters", "canonical", "compare", "text", "describe", "notation"):
             hook = getattr(self, name)
             if not (hook is None or callable(hook) or (isinstance(hook, str) and ":" in hook)):
                 raise TypeError(f"{self.name}: {name} takes a function, or 'module:function'")
@@ -160,5 +164,6 @@ register_language(
         key=f"{__name__}.ufl:key",
         counters=f"{__name__}.ufl:counters",
         describe=f"{__name__}.ufl:describe",
+        notation=f"{__name__}.ufl:notation_of",
     )
 )

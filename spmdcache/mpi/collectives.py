@@ -82,6 +82,14 @@ class Collectives:
         self.rank, self.size, self.channel, self.cut_off = 0, 1, None, where
         self._children.clear()
 
+    def in_world(self, ranks: Sequence[int]) -> list[int]:
+        return communicators.in_world(self.channel.comm, ranks) if self.channel else list(ranks)
+
+    def named(self, ranks: Sequence[int]) -> str:
+        """`rank 1`; or `world rank 3`, where this communicator numbers its ranks otherwise."""
+        everyone = [*range(self.size)]
+        return "world " * (self.in_world(everyone) != everyone) + named(self.in_world(ranks))
+
     def shielded(self, depth: int = 1) -> contextlib.AbstractContextManager[None]:
         """A block of the function at `depth` in which, once ranks meet, a signal fails them all."""
         if self.channel is None:

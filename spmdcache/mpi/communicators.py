@@ -6,7 +6,7 @@ Communicators do not hash and their handles are reused, so state lives in an MPI
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from spmdcache import locks
@@ -119,6 +119,16 @@ def peek(source: Any) -> Any:
 def describe(comm: Any) -> str:
     size = comm.Get_size()
     return f"{comm.Get_name() or 'an unnamed communicator'} ({size} rank{'s' * (size != 1)})"
+
+
+def in_world(comm: Any, ranks: Sequence[int]) -> list[int]:
+    """These ranks of `comm` as ranks of `COMM_WORLD`; as they are, if some are not in it."""
+    mpi = runtime.library()
+    group, world = comm.Get_group(), mpi.COMM_WORLD.Get_group()
+    translated: list[int] = group.Translate_ranks(list(ranks), world)
+    group.Free()
+    world.Free()
+    return list(ranks) if mpi.UNDEFINED in translated else translated
 
 
 def alone() -> Any:

@@ -33,7 +33,6 @@ from spmdcache.native import library, toolchain, variables
 from spmdcache.native.command import CompileCommand
 from spmdcache.native.inputs import SPELLING, DependencyScanner, is_project
 from spmdcache.native.source import Source, source_of
-from spmdcache.ranks import named
 from spmdcache.settings import Strictness
 
 _MOST_ROWS = 8
@@ -178,7 +177,7 @@ class Build(Request):
         part = self.parts[name]
         factions = ranks.report(bytes.fromhex(part.digest), self, None)
         shown = ranks.from_each(factions[:_MOST_ROWS], lambda: part.shown, self)
-        rows = [f"  {named(members)}: {text}" for members, text in zip(factions, shown)]  # noqa: B905
+        rows = [f"  {ranks.named(members)}: {text}" for members, text in zip(factions, shown)]  # noqa: B905
         more = len(factions) - _MOST_ROWS
         return "\n".join(rows + [f"  and {more} more"] * (more > 0))
 

@@ -74,7 +74,7 @@ def report_mismatch(
         communicator=communicator,
         size=size,
         note=f"{note}\n{not_examined(unseen + left)}".strip(),
-        script=_script(),
+        script=script_words(),
     )
     lines = list(report.lines(_IN_MESSAGE))
     folder: Path | None
@@ -139,7 +139,7 @@ def _text(value: object) -> tuple[str, str]:
         return f"printing this {type(value).__name__} failed with {type(error).__name__}\n", ".txt"
 
 
-def _script() -> str:
+def script_words() -> str:
     """What follows `spmdcache blame` to run this program again."""
     script = sys.argv[0] if sys.argv else ""
     if script.endswith(".py") and os.path.basename(script) != "__main__.py":

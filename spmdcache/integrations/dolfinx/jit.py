@@ -17,6 +17,7 @@ import numpy as np
 import ufl
 
 from spmdcache import host
+from spmdcache.errors import KeyMismatchError
 from spmdcache.integrations.dolfinx.generate import IDENTITY, Generated, generate
 from spmdcache.integrations.dolfinx.module import Extras, command_for, extras_of, load_module
 
@@ -46,10 +47,11 @@ def ffcx_jit(
     strict = host.strictness(comm, NAME)
     if strict is True:
         return request.compile(comm, command)  # raises, and names what differs
+    how = request.disagreement(comm) if strict else ""
     if comm.rank == 0:
         parties = "; ".join(host.spans(ranks) for _, ranks in groups)
-        level = logging.WARNING if strict else logging.INFO
-        log.log(level, "%s: ranks %s compile different forms, each group its own", NAME, parties)
+        message = "%s: ranks %s compile different forms, each group its own%s"
+        log.log(logging.WARNING if strict else logging.INFO, message, NAME, parties, how)
     group = host.split_by(comm, request.label)
     return host.on_every_rank(comm, NAME, lambda: request.compile(group, command))
 
@@ -79,6 +81,14 @@ class _Request:
     def check(self) -> None:
         if self._fault is not None:
             raise self._fault
+
+    def disagreement(self, comm: object) -> str:
+        """What strict mode would raise, to follow a warning. Collective."""
+        try:
+            _generate(self._ufl_object, self._options, self._visualise, comm)
+        except KeyMismatchError as error:
+            return f"\n  {error}"
+        return ""
 
     def compile(self, comm: object, command: host.CompileCommand) -> Compiled:
         generated = _generate(self._ufl_object, self._options, self._visualise, comm)

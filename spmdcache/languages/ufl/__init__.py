@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections.abc import Mapping
 from typing import Any
 
 from spmdcache.keys import fingerprint
@@ -68,6 +69,14 @@ def describe(obj: Any) -> object:
         return NotImplemented
     kinds = dict.fromkeys(integral.integral_type() for integral in obj.integrals())
     return f"<Form over {', '.join(kinds)}>"
+
+
+def notation_of(obj: Any, names: Mapping[int, str]) -> object:
+    if "ufl" not in sys.modules:
+        return NotImplemented
+    from spmdcache.languages.ufl.notation import notation
+
+    return notation(obj, names)
 
 
 def _summary(obj: Any) -> _Summary | None:

@@ -63,7 +63,7 @@ class Graph:
     """The graph of several objects in one numbering; `roots` has a term for each."""
 
     def __init__(self, objects: Sequence[Any]) -> None:
-        found = _children_first(objects)
+        found = children_first(objects)
         serials = {structure.serial for _, structure in found if structure.serial}
         ordinals = _ordinals(serials)
         self.nodes: dict[str, Node] = {}
@@ -181,7 +181,7 @@ def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
-def _children_first(roots: Sequence[Any]) -> list[tuple[Any, Structure]]:
+def children_first(roots: Sequence[Any]) -> list[tuple[Any, Structure]]:
     """Each object once. By address, since `==` on UFL objects walks them or builds equations."""
     found = []
     seen: set[int] = set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import sys
 from pathlib import Path
@@ -18,9 +19,11 @@ from spmdcache.tools.trials.runner import Call
 _PINNED = ("cache_dir", "cache_layers", "dump_dir", "frozen", "journal")
 
 
-def main(folder: str, search_path: list[str]) -> None:
+def main(folder: str, rank: int, search_path: list[str]) -> None:
     program, trial = pickle.loads(Path(folder, "request").read_bytes())
-    recorder = Recorder(Path(folder, "events"))
+    recorder = Recorder(Path(folder, f"events-{rank}"))
+    if rank:  # in a shared cache, timing would decide which communicator generates
+        os.environ["SPMD_CACHE_DIR"] += f"-{rank}"
     settings.pinned.update(_PINNED)
     observers.listeners.append(recorder.call)
     startup.install()
@@ -36,4 +39,7 @@ def main(folder: str, search_path: list[str]) -> None:
 
         perform(program, recorder)
     else:
-        sys.exit((run_module if program.is_module else run_script)(program.path, program.arguments))
+        status = (run_module if program.is_module else run_script)(program.path, program.arguments)
+        if status and program.ranks > 1:
+            os._exit(status)  # without finalizing MPI, so that the launcher ends the other ranks
+        sys.exit(status)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import pickle
 import shutil
@@ -20,6 +21,7 @@ from typing import Any, NamedTuple
 import platformdirs
 
 import spmdcache
+from spmdcache.errors import SPMDError
 from spmdcache.tools.trials.recorder import Result, Step, Unrecorded, read_events
 
 DEFAULT_TIMEOUT = 600.0
@@ -32,7 +34,7 @@ import sys
 path = sys.path[:]
 sys.path[:] = [*filter(None, path), sys.argv[1]]
 from spmdcache.tools.trials.main import main
-main(sys.argv[2], path)
+main(sys.argv[2], int(sys.argv[3]), path)
 """
 # With these, a trial started under mpiexec would try to join its parent's job.
 _LAUNCHER_VARIABLES = (
@@ -46,12 +48,23 @@ _CACHE_VARIABLES = (
 )  # fmt: skip
 _FONT_CACHES = ("fontconfig", "matplotlib")  # hold no code, and take seconds to rebuild
 _TAIL_BYTES = 3000
+_SECONDS_TO_END = 5
+# Trials run side by side, perhaps with more ranks than cores. For MPICH, and Open MPI 4 and 5.
+_SHARING_CORES = {
+    "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 
 
 class Script(NamedTuple):
     path: str
     arguments: tuple[str, ...] = ()
     is_module: bool = False
+    ranks: int = 1
 
 
 class Call(NamedTuple):
@@ -99,7 +112,7 @@ class Runner:
         progress: Callable[[int, int], None] = lambda done, total: None,
     ) -> None:
         self._program = program
-        self._jobs = jobs or _cores()
+        self._jobs = jobs or max(1, _cores() // _ranks_of(program))
         self._timeout = timeout
         self._progress = progress
         self._shared: dict[Hashable, Any] = {}
@@ -129,12 +142,15 @@ class Runner:
 
     def _collect(self, process: _Process, failure: str) -> Run:
         run = Run(process.seed, failure, process.tail() if failure else "")
-        for event in read_events(process.folder / "events"):
+        files = (process.folder / f"events-{rank}" for rank in range(_ranks_of(self._program)))
+        for event in itertools.chain.from_iterable(map(read_events, files)):
             if isinstance(event, Step):
                 run.steps.append(self._intern(event))
             elif isinstance(event, Result):
                 samples = {"code": self._intern(event.code), "raw": self._intern(event.raw)}
-                run.results[event.key] = event._replace(**samples)
+                # Of the ranks that have a result, only the one that made it saw the raw output.
+                if event.key not in run.results or samples["raw"] is not samples["code"]:
+                    run.results[event.key] = event._replace(**samples)
             elif isinstance(event, Unrecorded):
                 run.failure, run.output = "a result could not be recorded", event.reason
             else:
@@ -157,10 +173,12 @@ class _Process:
         (self.folder / "request").write_bytes(pickle.dumps((program, trial)))
         root = Path(spmdcache.__file__).parents[1]
         command = [sys.executable, "-I", "-S", _SPAWN, self.seed, "-c", _START, root]
+        self._ranks = _ranks_of(program)
+        environment = _environment(self.folder, self.seed)
         with (self.folder / "output").open("wb") as output:
             self._popen = subprocess.Popen(
-                [*map(str, command), self.folder],
-                env=_environment(self.folder, self.seed),
+                _launched([*map(str, command), str(self.folder)], self._ranks),
+                env=_SHARING_CORES | environment if self._ranks > 1 else environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -184,10 +202,34 @@ class _Process:
         return (text.split("\n", 1)[-1] if start else text).rstrip()
 
     def close(self) -> None:
+        if self._ranks > 1 and self._popen.poll() is None:
+            self._popen.terminate()  # the launcher ends its ranks, which have left its group
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._popen.wait(_SECONDS_TO_END)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._popen.pid, signal.SIGKILL)  # with whatever it started
         self._popen.wait()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _ranks_of(program: Script | Call) -> int:
+    return program.ranks if isinstance(program, Script) else 1
+
+
+def _launched(command: list[str], ranks: int) -> list[str]:
+    """`command`, on each rank, followed by that rank."""
+    if ranks == 1:
+        return [*command, "0"]
+    each = (word for rank in range(ranks) for word in (":", "-n", "1", *command, str(rank)))
+    return [find_mpiexec(), *itertools.islice(each, 1, None)]
+
+
+def find_mpiexec() -> str:
+    """The launcher that was installed with this Python, else the one on `PATH`."""
+    folders = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+    if (found := shutil.which("mpiexec", path=folders)) is None:
+        raise SPMDError("there is no mpiexec on PATH to start several ranks: load the site's MPI")
+    return found
 
 
 def _environment(folder: Path, seed: int) -> dict[str, str]:

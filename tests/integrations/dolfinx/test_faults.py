@@ -48,10 +48,18 @@ def test_ranks_with_different_forms_each_get_their_own_and_poison_nothing(job):
 
 
 def test_strict_mode_names_ranks_with_different_forms(job):
-    body = "report([outcome(lambda: literal(2.0 + rank)), literal(2.0)])"
-    for (kind, message), afterwards in job(body, env={"SPMD_STRICT": 1}).reports:
-        assert (kind, afterwards) == ("KeyMismatchError", 2)
-        assert "form" in message
+    body = """
+    seen = [outcome(lambda: literal(2.0 + rank)), literal(2.0)]
+    spmdcache.configure(strict="warn")
+    report([*seen, literal(2.0 + rank)])
+    """
+    done = job(body, env={"SPMD_STRICT": 1})
+    quoted = "argument form differs\n    rank 0: 2.0 * dx\n    rank 1: 3.0 * dx\n"
+    for rank, ((kind, message), afterwards, warned) in enumerate(done.reports):
+        assert (kind, afterwards, warned) == ("KeyMismatchError", 2, 2 + rank)
+        assert quoted in message
+    assert quoted in done.stderr
+    assert "repaired" not in done.stderr
 
 
 def test_strict_mode_catches_a_form_compiler_that_differs_between_ranks(job, launch):

@@ -1,6 +1,7 @@
 """What hangs, crashes or misleads Firedrake by itself. Every job has two ranks."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -118,6 +119,13 @@ def test_a_form_whose_constants_are_numbered_9_and_10_on_one_rank_runs(seen):
 )
 def test_a_literal_that_differs_between_ranks_is_an_error_on_both(seen, step, part):
     assert_raised(seen(step), "KeyMismatchError", f"argument {part}")
+
+
+@pytest.mark.parametrize("step", ["literal", "interpolation", "Slate"])
+def test_that_error_quotes_the_numbers_and_names_the_scripts_line(seen, step):
+    for _, message in seen(step):
+        assert re.search(r"rank 0: .*\b2.0 \*.*\n +rank 1: .*\b3.0 \*", message)
+        assert re.search(r"called at \S+/job.py:\d+\n.*wrap a factor in a Constant\n", message)
 
 
 def test_that_error_poisons_neither_this_job_nor_a_later_serial_one(seen, serial_three):
