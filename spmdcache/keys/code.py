@@ -290,7 +290,8 @@ class _Walk:
         title, namespace = subject.__name__, own_names(subject)
         if isinstance(subject, type):
             self._value(f"helper {title}", owner, (type(subject), subject.__bases__), visit)
-            self._bind(_inherited(subject, self._usage))
+            self._bind(inherited := [*_inherited(subject, self._usage)])
+            self._places += [("", (id(holder_of(each[0])), each[1])) for each in inherited]
             fields = vars(subject).get("__dataclass_fields__", {})
             metadata = {name: dict(each.metadata) for name, each in fields.items() if each.metadata}
             if metadata and not self._usage.released:

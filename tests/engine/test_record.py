@@ -593,3 +593,23 @@ def test_old_answers_of_an_lru_cache_do_not_reach_the_disk(caplog):
     scaled.cache_clear()
     assert from_disk(kernel, 3) == (6, False)
     assert from_disk(kernel, 3) == (6, True)
+
+
+def test_an_override_counts_although_a_setter_that_never_runs_has_its_name():
+    class Base:
+        order = 1
+
+    class Scheme(Base):
+        pass
+
+    class Other:
+        @classmethod
+        def configure(cls, new):
+            cls.order = new
+
+    kernel = cached(lambda: (Scheme().order, Other.__call__ is None))
+    assert kernel() == (1, False)
+    Scheme.order = 2
+    assert kernel() == (2, False)
+    del Scheme.order
+    assert from_disk(kernel) == ((1, False), True)

@@ -30,6 +30,7 @@ from spmdcache.keys.namespaces import (
     UNBOUND,
     Attributes,
     Namespace,
+    holder_of,
     is_library_code,
     is_own_module,
     namespace_of,
@@ -293,7 +294,10 @@ class Walk(ObjectWalk):
             work = functools.partial(self._slot, namespace, name, inner)
             is_code = callable(value) or hasattr(type(value), "__get__")
             if name not in namespace and is_covered:
-                self._when_mentioned(name, functools.partial(self._if_assignable, name, work))
+                # The key notices an override of an inherited member, unless code can assign it.
+                if (id(holder_of(namespace)), name) not in self._covered:
+                    self._when_mentioned(name, work)
+                    self._if_reflective.append(work)
             elif (
                 (not is_code and is_covered and name[:2] != "__")
                 or name == "__call__"
@@ -329,10 +333,6 @@ class Walk(ObjectWalk):
             self._if_reflective.append(lambda: self._last.append(members))
         else:
             self._last.append(members)
-
-    def _if_assignable(self, name: str, work: Callable[[], None]) -> None:
-        """The key notices an override of an inherited member, unless code can assign it."""
-        self._data.append(lambda: work() if name in self.written else None)
 
     def _imports(self, function: types.FunctionType) -> None:
         for statement in imports(function.__code__):
