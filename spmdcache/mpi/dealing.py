@@ -7,9 +7,12 @@ that, and a generator may hold the GIL. So no way of dealing asks anything of a 
 
 from __future__ import annotations
 
-import array
 import contextlib
+import fcntl
+import functools
+import io
 import itertools
+import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -21,7 +24,8 @@ from spmdcache.mpi.mailbox import Mailbox
 # Bids go from every rank to every other. A larger job can better spare one rank to deal.
 MOST_BIDDERS = 16
 
-_ONE = array.array("q", [1])
+_COUNT = struct.Struct("q")
+_MEMORY_FOLDER = "/dev/shm"
 
 
 class Link(NamedTuple):
@@ -49,8 +53,8 @@ def deal(link: Link, items: Sequence[int]) -> Iterator[Iterator[int]]:
         yield iter(items[rank::size])
         return
     way: _Way
-    if (window := _shared_window(link)) is not None:
-        way = _SharedCounter(link, window)
+    if (file := _shared_file(link)) is not None:
+        way = _SharedCounter(file, rank)
     elif size <= MOST_BIDDERS:
         way = Bidding(Mailbox(link.comm, link.wait), count)
     else:
@@ -69,40 +73,64 @@ def deal(link: Link, items: Sequence[int]) -> Iterator[Iterator[int]]:
         way.finish()
 
 
-def _shared_window(link: Link) -> Any:
-    """A window in memory that all the ranks share, holding their number, or None."""
-    mpi, size, window = runtime.library(), link.comm.Get_size(), None
-    node = link.comm.Split_type(mpi.COMM_TYPE_SHARED)
+def _shared_file(link: Link) -> io.FileIO | None:
+    """A file in memory that all the ranks have open, holding their number, or None.
+
+    An MPI window would do, but for the first one Open MPI starts UCX, which may print errors.
+    """
+    rank, size, file = link.comm.Get_rank(), link.comm.Get_size(), None
+    node = link.comm.Split_type(runtime.library().COMM_TYPE_SHARED)
     on_one_node = node.Get_size() == size
     node.Free()
     if not on_one_node:
         return None
-    with contextlib.suppress(mpi.Exception):  # a library without one-sided support
-        window = mpi.Win.Allocate_shared(8, 8, comm=link.comm)
-        window.tomemory()[:8] = struct.pack("q", size)
-    return window if link.everywhere(window is not None) else None
+    name = bytearray(os.urandom(16))
+    link.wait(link.comm.Ibcast(name, 0), name)
+    path = os.path.join(_MEMORY_FOLDER, f"spmdcache-{name.hex()}")
+    try:
+        with contextlib.suppress(OSError):
+            if rank == 0:
+                with open(path, "xb", opener=functools.partial(os.open, mode=0o600)) as new:
+                    new.write(_COUNT.pack(size))
+        link.wait(link.comm.Ibarrier(), None)
+        with contextlib.suppress(OSError):
+            if _may_share_memory() and os.path.getsize(path) == _COUNT.size:
+                file = io.FileIO(path, "r+")
+        if link.everywhere(file is not None):
+            return file
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+    if file is not None:
+        file.close()
+    return None
+
+
+def _may_share_memory() -> bool:
+    """False where Open MPI is told to keep its own windows out of shared memory."""
+    components = os.environ.get("OMPI_MCA_osc", "")  # noqa: SIM112
+    return not (components.startswith("^") and "sm" in components[1:].split(","))
 
 
 class _SharedCounter:
-    """On one node, a rank adds to the counter by itself."""
+    """On one node, a rank adds to the counter by itself. Its first task is its own number."""
 
-    def __init__(self, link: Link, window: Any) -> None:
-        self._link, self._window = link, window
-        self._ticket = array.array("q", [-1])
-        window.Lock_all(runtime.library().MODE_NOCHECK)
+    def __init__(self, file: io.FileIO, rank: int) -> None:
+        self._file, self._first = file, [rank]
 
     def draw(self) -> int:
-        if self._ticket[0] < 0:
-            self._ticket[0] = self._link.comm.Get_rank()
-        else:
-            self._window.Fetch_and_op(_ONE, self._ticket, 0)
-            self._window.Flush(0)
-        return self._ticket[0]
+        if self._first:
+            return self._first.pop()
+        fcntl.lockf(self._file, fcntl.LOCK_EX)
+        try:
+            task: int = _COUNT.unpack(os.pread(self._file.fileno(), _COUNT.size, 0))[0]
+            os.pwrite(self._file.fileno(), _COUNT.pack(task + 1), 0)
+        finally:
+            fcntl.lockf(self._file, fcntl.LOCK_UN)
+        return task
 
     def finish(self) -> None:
-        self._window.Unlock_all()
-        self._link.wait(self._link.comm.Ibarrier(), None)  # Free would spin while others work
-        self._window.Free()
+        self._file.close()
 
 
 class _Dealer:

@@ -87,7 +87,7 @@ def test_announced_calls_are_made_once_and_every_rank_works(comm, storage):
 
 
 def test_the_call_that_missed_is_dealt_too_where_rank_0_only_deals(comm, monkeypatch):
-    monkeypatch.setattr("spmdcache.mpi.dealing._shared_window", lambda link: None)
+    monkeypatch.setattr("spmdcache.mpi.dealing._MEMORY_FOLDER", "/no/such/folder")
     monkeypatch.setattr("spmdcache.mpi.dealing.MOST_BIDDERS", 1)
     ran = []
     square = cached(lambda n: ran.append(n) or n * n, comm=comm)

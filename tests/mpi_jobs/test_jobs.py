@@ -216,7 +216,7 @@ def test_info_gives_one_line_per_miss_and_a_summary(launch):
 
 
 def test_map_between_nodes(launch):
-    """MPICH then treats each rank as a node, and reads a one-sided buffer only at the flush."""
+    """MPICH then treats each rank as a node."""
     script = program("report([square.map(range(40)), ran])")
     reports = launch(script, 3, env={"MPIR_CVAR_NOLOCAL": 1}).reports
     assert [values for values, _ in reports] == [[n * n for n in range(40)]] * 3
