@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from spmdcache.engine import disk, log
+from spmdcache.engine import claims, disk, log
 from spmdcache.engine.context import Context
 from spmdcache.engine.outbox import Outbox
 from spmdcache.engine.request import Request
@@ -48,6 +48,13 @@ class _Basis(NamedTuple):
 
 def dealt(requests: Sequence[Request], context: Context, what: object, commit: Commit) -> None:
     """Each rank takes the next request when it is free."""
+    if left := _deal_all(requests, context, what, commit, may_leave=True):
+        _deal_all(left, context, what, commit, may_leave=False)
+
+
+def _deal_all(
+    requests: Sequence[Request], context: Context, what: object, commit: Commit, *, may_leave: bool
+) -> list[Request]:
     ranks, outbox = context.ranks, Outbox(is_early=False)
     for request in requests:
         request.outbox = outbox
@@ -74,7 +81,10 @@ def dealt(requests: Sequence[Request], context: Context, what: object, commit: C
         for request in requests:
             request.outbox = None
 
-    _deal(requests, ranks, what, lambda todo: ranks.deal(todo, what), commit, review)
+    def deal(todo: list[int]) -> contextlib.AbstractContextManager[Iterable[int]]:
+        return ranks.deal(todo, what)
+
+    return _deal(requests, ranks, what, deal, commit, review, may_leave=may_leave)
 
 
 def _basis(request: Request, outcome: _Outcome) -> _Basis | None:
@@ -112,12 +122,18 @@ def by_variant(
     request: Request, variants: Mapping[str, list[int]], ranks: Collectives, commit: Commit
 ) -> None:
     """The first rank of each variant produces for the others, and rank 0 stores for all."""
-    firsts = [members[0] for members in variants.values()]
+    requests = [*map(request.for_variant, variants)]
+    firsts = {id(each): kind[0] for each, kind in zip(requests, variants.values(), strict=True)}
 
     def own(todo: list[int]) -> contextlib.AbstractContextManager[list[int]]:
-        return contextlib.nullcontext([index for index in todo if firsts[index] == ranks.rank])
+        return contextlib.nullcontext([at for at in todo if firsts[id(requests[at])] == ranks.rank])
 
-    _deal([*map(request.for_variant, variants)], ranks, request, own, commit)
+    try:
+        if left := _deal(requests, ranks, request, own, commit, may_leave=True):
+            requests = left
+            _deal(requests, ranks, request, own, commit, may_leave=False)
+    finally:
+        claims.release(requests)
 
 
 def _deal(
@@ -127,15 +143,27 @@ def _deal(
     deal: _Dealer,
     commit: Commit,
     review: Callable[[dict[int, _Outcome]], None] = lambda outcomes: None,
-) -> None:
-    """What was produced before a failure is committed before that is raised."""
+    *,
+    may_leave: bool,
+) -> list[Request]:
+    """What was produced before a failure is committed before that is raised.
+
+    Returns the requests that other groups are producing, for a second round that waits for them.
+    """
     outcomes: dict[int, _Outcome] = {}
 
-    def load_all() -> dict[int, object]:
+    def load_all() -> tuple[dict[int, object], set[int]]:
+        claims.wait_for_left()
+        notes, left = {}, set()
         for index, request in enumerate(requests):
-            if result := disk.load(request):
+            result = disk.load(request)
+            if not (result or claims.take(request, or_leave=may_leave)):
+                left.add(index)
+            elif result := result or disk.find(request):
                 outcomes[index] = (result, None)
-        return {index: each.note() for index, each in enumerate(requests) if index not in outcomes}
+            else:
+                notes[index] = request.note()
+        return notes, left
 
     def produce_at(index: int) -> PickledResult:
         if notes[index] is not None:
@@ -150,7 +178,8 @@ def _deal(
             raise error or AssertionError
         return result
 
-    if notes := ranks.ask_root(load_all, what):
+    notes, left = ranks.ask_root(load_all, what)
+    if notes:
         with deal(list(notes)) as own:
             for index in own:
                 outcomes[index] = attempt(functools.partial(produce_at, index))
@@ -165,7 +194,7 @@ def _deal(
     errors: list[BaseException | None] = []
     for index, holder in enumerate(holders):
         # What no rank holds is rank 0's to make, unless the call has failed by then.
-        if holder >= 0 or not errors:
+        if holder >= 0 or not (errors or index in left):
             work = functools.partial(take, index)
             source = max(holder, 0) % ranks.size
             result, error = attempt(functools.partial(share, requests[index], ranks, work, source))
@@ -173,5 +202,7 @@ def _deal(
                 errors.append(error)
             else:
                 commit(requests[index], result)
+    claims.release(requests)
     for error in filter(None, errors):
         raise error
+    return [requests[index] for index in sorted(left)]

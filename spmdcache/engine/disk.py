@@ -157,6 +157,11 @@ def explain_miss(request: Request) -> str:
     return open_store(request.policy.settings).explain_miss(request.producer.name, parts)
 
 
+def may_be_stored(request: Request) -> bool:
+    """False if an earlier attempt has shown that producing it leaves no entry."""
+    return not (_is_never_stored(request) or _has_raised(request))
+
+
 def _is_never_stored(request: Request) -> str | None:
     name = f"{request.producer.name}.unstored"
     reason: str | None = recall(request.policy.settings, name, request.stored_parts)

@@ -13,7 +13,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from spmdcache.engine import agreement, dealing, disk, observers, prefetch, strategies, strict
+from spmdcache.engine import (
+    agreement,
+    claims,
+    dealing,
+    disk,
+    observers,
+    prefetch,
+    strategies,
+    strict,
+)
 from spmdcache.engine.context import Context
 from spmdcache.engine.memory import MemoryEntry
 from spmdcache.engine.request import Origin, Request
@@ -89,6 +98,8 @@ def _miss(strategy: _Strategy, requests: Sequence[Request], context: Context, wh
         for request in requests:
             request.abandon(context.memory)
         raise
+    finally:
+        claims.release(requests)
 
 
 def _commit(request: Request, result: PickledResult, context: Context) -> None:

@@ -14,7 +14,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from spmdcache.engine import disk, log, scope
+from spmdcache.engine import claims, disk, log, scope
 from spmdcache.engine.context import Context
 from spmdcache.engine.outbox import Outbox
 from spmdcache.engine.request import Origin, Request
@@ -51,7 +51,7 @@ def on_root(request: Request, context: Context, commit: Commit) -> None:
             return result
         if context.announced and not (context.settings.frozen or scope.current()):
             raise _Announced
-        return produce(request)
+        return claims.wait_or_take(request) or produce(request)
 
     result = None
     with contextlib.suppress(_Announced):
@@ -78,7 +78,10 @@ class _Round:
     def run(self, commit: Commit) -> None:
         needed, ranks = self._needed, self._ranks
         self._key()
-        report = self._deal() if self._agree() else self._report
+        try:
+            report = self._deal() if self._agree() else self._report
+        finally:
+            claims.release(self._calls.values())
         error = None
         if report.has_needed or not report.is_interrupted:
             result, error = attempt(lambda: share(needed, ranks, self._result))
@@ -115,6 +118,7 @@ class _Round:
         """On rank 0: the calls to make, in order, each with the note for its producer."""
         needed, tasks = self._needed, dict[int, object]()
         seen, first = {attempt(lambda: disk.key_without_inputs(needed))[0]}, _NEEDED
+        has_left_some = False
         for at, request in self._calls.items():
             with contextlib.suppress(Exception):  # the real call will say what is wrong
                 if not request.may_run_early() or request.find(self._context.memory):
@@ -122,16 +126,24 @@ class _Round:
                 if (key := disk.key_without_inputs(request)) in seen or disk.has(request):
                     continue
                 seen.add(key)
+                if not claims.take(request):
+                    has_left_some = True
+                    continue
+                if disk.has(request):
+                    continue
                 disk.log_miss(request)
                 tasks[at] = request.note()
                 if first == _NEEDED and request.covers(needed):
                     first = at
+        # Another group's tasks may make it on the way, and nobody waits while holding claims.
+        if first == _NEEDED and (has_left_some or not claims.take(needed) or disk.has(needed)):
+            return tasks
         return {first: needed.note() if first == _NEEDED else None, **tasks}
 
     def _deal(self) -> _Report:
         needed, ranks, settings = self._needed, self._ranks, self._context.settings
         tasks = ranks.ask_root(self._choose, needed)
-        if len(tasks) == 1 and _NEEDED in tasks:
+        if tasks.keys() <= {_NEEDED}:
             return self._report
         self._calls[_NEEDED] = copy.copy(needed)
         with ranks.deal(list(tasks), needed) as own:
@@ -199,7 +211,8 @@ class _Round:
         """On rank 0, for the call that has missed."""
         if self._outcome is None:
             needed = self._needed
-            return disk.take_early(needed) or disk.find(needed) or produce(needed)
+            found = disk.take_early(needed) or disk.find(needed)
+            return found or claims.wait_or_take(needed) or produce(needed)
         result, error = self._outcome
         if result is None:
             raise error or AssertionError

@@ -71,6 +71,7 @@ class Producer:
         self.counts = Counts(name)
         self.has_effects = False  # all ranks have had to run it, so it is not dealt
         self.runs_early = True  # false once a result could not wait for its call
+        self.quick_runs = 0  # in a row, each too short to be worth a claim
         # Memory holds results here and refers to us weakly, so that they are freed with us.
         self.token = weakref.ref(self)
         self.tables: weakref.WeakKeyDictionary[Memory, dict[Any, MemoryEntry]]

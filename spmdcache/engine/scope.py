@@ -16,6 +16,7 @@ from spmdcache.keys.parts import text_part
 from spmdcache.mpi import interception, runtime, signals
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.settings import Settings
+from spmdcache.store import claims
 
 if TYPE_CHECKING:
     from spmdcache.engine.memory import Memory
@@ -94,6 +95,8 @@ class Scope:
             stack.enter_context(interception.wrapping())
             if not (self.host or self.collective):
                 stack.enter_context(interception.monitoring())
+        elif claims.any_held() and runtime.is_started() and runtime.world()[1] > 1:
+            stack.enter_context(interception.wrapping())
 
     def _end(self) -> None:
         with self._meeting:
@@ -106,6 +109,11 @@ class Scope:
             if interception.size_of(subject) > 1:
                 self._refuse(name, f"{runtime.WORKER}, where MPI cannot be used")
             return
+        if claims.any_held():
+            own = interception.overlap(subject, channel.comm) if channel else 1
+            if interception.size_of(subject) > own:  # another group, which must not wait for this
+                for request in claims.purposes():
+                    claims.release(request)
         if self.collective or channel is None or outermost.thread is None:
             return
         needed = interception.overlap(subject, channel.comm)

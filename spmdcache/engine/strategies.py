@@ -6,9 +6,10 @@ yield them instead: Python would turn a producer's `StopIteration` into a `Runti
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
-from spmdcache.engine import disk, levelling, log
+from spmdcache.engine import claims, levelling, log
 from spmdcache.engine.observers import phase
 from spmdcache.engine.request import Origin, Request
 from spmdcache.errors import SPMDError
@@ -20,7 +21,7 @@ Commit = Callable[[Request, PickledResult], None]
 
 
 def _from_root(request: Request, ranks: Collectives) -> PickledResult:
-    return share(request, ranks, lambda: disk.load(request) or produce(request))
+    return share(request, ranks, lambda: claims.load(request) or produce(request))
 
 
 def together(request: Request, ranks: Collectives, commit: Commit) -> None:
@@ -29,7 +30,7 @@ def together(request: Request, ranks: Collectives, commit: Commit) -> None:
     stored: list[PickledResult] = []
 
     def look() -> bool:
-        stored.extend(filter(None, [disk.load(request)]))
+        stored.extend(filter(None, [claims.load(request)]))
         return bool(stored)
 
     def run() -> PickledResult:
@@ -53,8 +54,11 @@ def require_ranks(request: Request, ranks: Collectives) -> None:
 
 def produce(request: Request) -> PickledResult:
     """Produce on this rank alone."""
+    start = time.perf_counter()
     with levelling.counting(request):
-        return pickled(request, request.produce(request.scope()))
+        result = pickled(request, request.produce(request.scope()))
+    claims.note_duration(request, time.perf_counter() - start)
+    return result
 
 
 def pickled(request: Request, value: object) -> PickledResult:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from spmdcache.keys import Part
     from spmdcache.settings import Settings
+    from spmdcache.store.claims import Claim
 
 __all__ = ["Entry", "Store", "open_layer", "open_store"]
 
@@ -99,6 +100,16 @@ class Store:
         self._refused.pop(entry.key, None)
         if folder.vanished:
             self._warn(self._name(folder), "it was deleted during the run, and is made anew")
+
+    def claim_for(self, key: str) -> Claim | None:
+        """The claim on producing `key`, unless what this process produces may not reach others."""
+        folder = self._folder
+        if not folder or not self._cap or self._name(folder) in self._faults:
+            return None
+        try:
+            return folder.claim_for(key)
+        except _FAULTS:  # loading or saving reports it
+            return None
 
     def discard(self, key: str) -> bool:
         """Remove an entry. False if it can still be loaded, from a place that is read-only."""

@@ -73,6 +73,12 @@ def mark_used(file: int) -> None:
         pass
 
 
+def look_afresh(folder: str) -> None:
+    """Have an NFS client forget that files were absent from it, which opening it does."""
+    with contextlib.suppress(OSError):
+        os.close(os.open(folder, READ))
+
+
 def make_private_folder(path: str) -> None:
     """Make `path` and its parents private. `os.makedirs` would leave the parents to the umask."""
     parent = os.path.dirname(path)

@@ -18,12 +18,13 @@ from pathlib import Path
 
 from spmdcache import formats
 from spmdcache.errors import SPMDError
-from spmdcache.store import files, index
+from spmdcache.store import claims, files, index
 from spmdcache.store.entry import SMALL, Entry, Unusable, encode_head, read_entry
 from spmdcache.store.files import File
 
 _SHARDS = "0123456789abcdef"
 _ABANDONED_AFTER = 3600  # seconds; a younger temporary file may have a live writer
+_LEFTOVER = "|".join((files.TEMPORARY_NAME, claims.NAME, claims.KNOCK_NAME))
 _UNKNOWN = index.summarize("", {})
 
 
@@ -139,6 +140,16 @@ class Folder:
         files.make_private_folder(os.path.dirname(path))
         self.exists()
 
+    def claim_for(self, key: str) -> claims.Claim:
+        if not self.exists():
+            self._create(f"{self._home}/")
+        return claims.Claim(self._home, key)
+
+    def look_afresh(self) -> None:
+        """See the entries that other nodes have just written."""
+        for name in ("", *_SHARDS):
+            files.look_afresh(f"{self._home}/{name}")
+
     def remove(self, key: str) -> None:
         Path(self.path_of(key)).unlink(missing_ok=True)  # another job may have been first
 
@@ -159,8 +170,8 @@ class Folder:
                     yield File(status.st_mtime, name[:32], status.st_size)
 
     def remove_leftovers(self, older_than: float = _ABANDONED_AFTER) -> int:
-        """Remove the temporary files of writers that were killed, and count them."""
-        found = _matching_files(self._home, files.TEMPORARY_NAME) if self.exists() else ()
+        """Remove the temporary files and claims of processes that were killed, and count them."""
+        found = _matching_files(self._home, _LEFTOVER) if self.exists() else ()
         limit = time.time() - older_than
         leftovers = [name for name, status in found if status.st_mtime < limit]
         for name in leftovers:

@@ -96,11 +96,13 @@ if MPI.COMM_WORLD.rank == 0:
     resource.setrlimit(resource.RLIMIT_FSIZE, ({byte}, {byte}))
 """
     killed = launch(job(1, before=die_at_byte), env={"PYTHONDONTWRITEBYTECODE": 1}, check=False)
-    (leftover,) = contents(launch.cache)
+    # With no byte to spare, it dies on writing its claim.
+    (leftover,) = launch.cache.glob("entries/*.tmp" if byte else "entries/*.claim")
     assert killed.returncode != 0 and leftover.stat().st_size == byte
     os.utime(leftover, (0, 0))
     done = launch(job(1))
-    assert (counts(done), warnings(done), leftover.exists()) == ((0, 1), [], False)
+    assert (counts(done), warnings(done)) == ((0, 1), [])
+    assert not [*launch.cache.glob("entries/spmd-*")]
 
 
 def test_eight_jobs_fill_read_and_prune_one_cache_at_once(launch):
