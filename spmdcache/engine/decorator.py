@@ -20,7 +20,7 @@ from typing import (
 )
 
 from spmdcache import locks, settings
-from spmdcache.engine import observers, pipeline, scope, waiting
+from spmdcache.engine import observers, pipeline, planning, scope, waiting
 from spmdcache.engine.agreement import StrictHits
 from spmdcache.engine.call import Call
 from spmdcache.engine.context import (
@@ -100,6 +100,8 @@ class Cached(Generic[P, R]):
             allow = StrictHits(function.name, context, policy).allow if policy.strict else None
             function.route = (comm, overrides, context.memory.table_of(function), allow)
         if not context.outer:
+            if function.options.around_miss is not None:
+                return planning.resolve(call, context)  # type: ignore[no-any-return]
             return pipeline.resolve(call, context)  # type: ignore[no-any-return]
         _deepen_stack(_OUR_FRAMES)
         try:

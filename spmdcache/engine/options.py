@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import os
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple
 
 from spmdcache.errors import SettingsError
@@ -34,6 +35,8 @@ class Options(NamedTuple):
     identity: object = None
     compare: bool = True
     covers: Callable[..., Iterable[tuple[Any, Any, Any]]] | None = None
+    pack: Callable[[Any], object] | None = None
+    around_miss: Callable[..., AbstractContextManager[object]] | None = None
 
     def checked(self) -> Options:
         if self.generate not in ("root", "all"):

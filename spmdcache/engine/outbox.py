@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -26,6 +27,7 @@ class Outbox:
     def __init__(self, *, is_early: bool) -> None:
         self.is_early = is_early
         self.memory = Memory()  # of the calls inside, which tasks may have in common
+        self.unfinished = contextlib.ExitStack()  # closed when no task is left, if `is_early`
         self._results: list[EarlyResult] = []
 
     def add(self, request: Request, result: PickledResult, *, is_saved: bool = False) -> None:

@@ -31,6 +31,10 @@ class _Announced(Exception):
     """Rank 0's word that it has a result to produce, and calls to deal meanwhile."""
 
 
+class Unplanned(Exception):
+    """Rank 0's word that it has a result to produce, and that its host wishes to know first."""
+
+
 class _Report(NamedTuple):
     """What the tasks have left behind, on one rank or on all."""
 
@@ -47,6 +51,10 @@ def on_root(request: Request, context: Context, commit: Commit) -> None:
     ranks = context.ranks
 
     def work() -> PickledResult:
+        if request.is_planned is False:
+            if result := disk.take_early(request) or disk.find(request):
+                return result
+            raise Unplanned
         if result := disk.load(request):
             return result
         if context.announced and not (context.settings.frozen or scope.current()):
@@ -151,6 +159,7 @@ class _Round:
                 is_roots = at == _NEEDED and ranks.rank == 0
                 if not (self._make_needed() if is_roots else self._make_early(at, tasks[at])):
                     break
+            self._finish()
         mine = self._report._replace(
             has_needed=self._outcome is not None, is_interrupted=self._interruption is not None
         )
@@ -158,10 +167,17 @@ class _Round:
         self._level(total)
         return total
 
+    def _finish(self) -> None:
+        """Wait for what this rank's tasks have left running in the background."""
+        _, error = attempt(self._outbox.unfinished.close)
+        self._interruption = self._interruption or error
+
     def _make_needed(self) -> bool:
         """Returns, as `_make_early` does, whether this rank is fit for another task."""
+        if self._needed.is_planned:
+            self._needed.outbox = self._outbox
         self._outcome = _, error = attempt(functools.partial(produce, self._needed))
-        return self._needed.aftermath() is None and not _is_interruption(error)
+        return self._needed.aftermath() is None and not is_interruption(error)
 
     def _make_early(self, at: int, note: object) -> bool:
         request, report = self._calls[at], self._report
@@ -173,7 +189,7 @@ class _Round:
         request.outbox = self._outbox
         result, error = attempt(functools.partial(_produce_early, request, note))
         report.drawn.update(request.drawn)
-        if _is_interruption(error):
+        if is_interruption(error):
             self._interruption = error
         if request.has_left_effects():
             if attempt(restore)[0]:
@@ -234,8 +250,8 @@ def _merged(reports: Iterable[_Report]) -> _Report:
     return _Report(*total)._replace(lasting=sorted(dict(total[2]).items()))
 
 
-def _is_interruption(error: BaseException | None) -> bool:
+def is_interruption(error: BaseException | None) -> bool:
     """A signal is the program's, even if it ends work that the program has not asked for yet."""
     return error is not None and (
-        signals.is_interruption(error) or _is_interruption(error.__context__)
+        signals.is_interruption(error) or is_interruption(error.__context__)
     )

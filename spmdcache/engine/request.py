@@ -101,6 +101,7 @@ class Request:
 
     # What producing the result turned out to use. None: the key says it all.
     inputs: Inputs | None = None
+    is_planned: bool | None = None  # for a step with `around_miss`: whether that has had its turn
     storable = True
     unstored_because = ""  # if results like it never reach the disk, so that none can be warmed
     outdated: tuple[Bytes, ...] = ()  # stored pickles that some rank could not unpickle

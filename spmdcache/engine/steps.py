@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import json
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
-from spmdcache.engine import disk, scope
+from spmdcache.engine import disk, prefetch, scope
 from spmdcache.engine.agreement import check_same
 from spmdcache.engine.context import Context, context_for, context_of
 from spmdcache.engine.observers import sees_hits
 from spmdcache.engine.options import is_exempt
 from spmdcache.engine.site import call_site
+from spmdcache.errors import CollectiveTimeoutError
 from spmdcache.keys import content_digest, fingerprint
 from spmdcache.keys.parts import text_part
-from spmdcache.mpi import communicators
+from spmdcache.mpi import communicators, signals
 from spmdcache.mpi.pickling import attempt
 from spmdcache.settings import Settings, Strictness
 from spmdcache.store import Entry
@@ -94,6 +96,29 @@ def on_every_rank(comm: Any, name: str, fn: Callable[[], T]) -> T:
     """Run `fn` locally. An exception on any rank is raised on all."""
     with _meeting(comm, name, b"each") as (context, what):
         return context.ranks.everywhere(fn, what)
+
+
+def tentatively(comm: Any, name: str, fn: Callable[[], T]) -> T | None:
+    """What `fn` returns here, or None on all ranks if it fails on any. It may be collective.
+
+    This is for work done ahead of time, whose errors belong to the call that will need it.
+    Signals and timeouts are still raised, on all ranks.
+    """
+    with _meeting(comm, name, b"try") as (context, what):
+        result, error = ahead_of_time(fn)
+        factions = context.ranks.report(bytes([result is None]), what, error, together=True)
+        return None if factions or result is None else result[0]
+
+
+def ahead_of_time(fn: Callable[[], T]) -> tuple[tuple[T] | None, BaseException | None]:
+    """What `fn` returns, if it does, and any error that cannot wait for the real call."""
+    shield = signals.Shield(sys._getframe())
+    shield.arm()  # on one rank too, to tell a handler's exception from the work's own
+    result, error = attempt(lambda: (fn(),))
+    _, held = attempt(lambda: shield.close(error))
+    if isinstance(error, Exception) and not isinstance(error, CollectiveTimeoutError):
+        error = error if prefetch.is_interruption(error) else None
+    return result, held or error
 
 
 def distinct(comm: Any, name: str, value: T) -> list[tuple[T, list[int]]]:

@@ -64,6 +64,8 @@ def produce(request: Request) -> PickledResult:
 def pickled(request: Request, value: object) -> PickledResult:
     """Callers get `value` as it comes through pickle, which is all that a warm run will get."""
     is_step = request.producer.options.identity is not None  # a host answers for its own results
+    if (lighten := request.producer.options.pack) is not None:
+        value = lighten(value)
     result = pack(value, request, Origin.PRODUCED, exactly=not is_step)
     annex = request.annex()
     return result._replace(payload=b"".join((result.payload, annex))) if annex else result

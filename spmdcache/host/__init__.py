@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         settings_of,
         split_by,
         strictness,
+        tentatively,
     )
     from spmdcache.host.integration import Integration, Patches
     from spmdcache.host.steps import step
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from spmdcache.languages.ufl.canonical import canonical_form as canonical_form
     from spmdcache.languages.ufl.canonical import steady_order as steady_order
     from spmdcache.mpi.communicators import register_handles
+    from spmdcache.native.ahead import building_ahead
+    from spmdcache.native.background import spare_cores
     from spmdcache.native.build import build
     from spmdcache.native.command import CompileCommand
     from spmdcache.native.inputs import find_program
@@ -45,6 +48,7 @@ __all__ = [
     "Patches",
     "Profiler",
     "build",
+    "building_ahead",
     "checkouts",
     "distinct",
     "find_program",
@@ -61,17 +65,19 @@ __all__ = [
     "register_profiler",
     "settings_of",
     "spans",
+    "spare_cores",
     "split_by",
     "step",
     "step_fingerprint",
     "strictness",
+    "tentatively",
 ]
 
 _MODULES = {
     "engine.observers": "PHASES Profiler register_profiler",
     "engine.options": "KeyParts",
     "engine.steps": "distinct from_root is_recorded last_known memo_of on_every_rank settings_of "
-    "split_by strictness",
+    "split_by strictness tentatively",
     "host.integration": "Integration Patches",
     "host.steps": "step",
     "keys": "step_fingerprint",
@@ -81,6 +87,8 @@ _MODULES = {
     "languages.difference": "Kind",
     "languages.ufl.canonical": "canonical_form steady_order",  # they need UFL: not in __all__
     "mpi.communicators": "register_handles",
+    "native.ahead": "building_ahead",
+    "native.background": "spare_cores",
     "native.build": "build",
     "native.command": "CompileCommand",
     "native.inputs": "find_program",

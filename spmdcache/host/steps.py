@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from spmdcache.engine.decorator import Cached, wrap
@@ -27,6 +28,8 @@ def step(
     persist: bool = True,
     compare: bool = True,
     covers: Callable[..., Iterable[_Call]] | None = None,
+    pack: Callable[[R], object] | None = None,
+    around_miss: Callable[..., AbstractContextManager[object]] | None = None,
 ) -> Cached[P, R]:
     """As `spmdcache.cached`, but `name` and `identity` stand in for the function's code.
 
@@ -36,12 +39,22 @@ def step(
 
     `covers` is called with the arguments, and lists calls that `fn` makes, as `(step, args,
     kwargs)`. If one of them misses while this call is announced, it is left to this call.
+
+    `pack` returns what to pickle in place of a result. It must unpickle as that result, and may
+    leave parts of it to be unpickled when they are used.
+
+    `around_miss` is called with the arguments, on all ranks, when the result is neither in memory
+    nor stored, and returns a block to make the call in. That is the time to work out what else will
+    be needed, collectively, and to announce it. It is not called in strict, frozen or recorded
+    runs, inside a generator, or inside another such block.
     """
     if not (isinstance(name, str) and name):
         raise SettingsError(f"name= takes a text such as 'myhost.generate', not {name!r}")
     if identity is None:
         raise SettingsError(f"{name}: identity= takes what identifies the code, such as versions")
-    if covers is not None and not callable(covers):
-        raise SettingsError(f"{name}: covers= takes a function of the arguments")
+    for option, value in (("covers", covers), ("pack", pack), ("around_miss", around_miss)):
+        if value is not None and not callable(value):
+            raise SettingsError(f"{name}: {option}= takes a function")
     options = Options(key, comm, None, canonical, generate, persist=persist, compare=compare)
-    return wrap(fn, options._replace(name=name, identity=identity, covers=covers))
+    options = options._replace(covers=covers, pack=pack, around_miss=around_miss)
+    return wrap(fn, options._replace(name=name, identity=identity))

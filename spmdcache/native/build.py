@@ -29,7 +29,7 @@ from spmdcache.languages.canonical import canonicalize
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.mpi.pickling import Bytes, PickledResult, loads
 from spmdcache.mpi.signals import interruptible
-from spmdcache.native import library, toolchain, variables
+from spmdcache.native import background, library, toolchain, variables
 from spmdcache.native.command import CompileCommand
 from spmdcache.native.inputs import SPELLING, DependencyScanner, is_project
 from spmdcache.native.source import Source, source_of
@@ -122,6 +122,7 @@ class Build(Request):
         self.variant = self._cpu = _cpu_part(source.command, self._variables)
         self._command: CompileCommand | None = None  # with rank 0's choice of compiler
         self._reconciled = False
+        self._job: background.Job[toolchain.Built] | None = None
 
     @property
     def parts(self) -> Mapping[str, Part]:
@@ -293,12 +294,21 @@ class Build(Request):
     def present(self, recorded: Inputs) -> Inputs:
         return self._scanner.present(recorded, frozen=bool(self.policy.settings.frozen))
 
-    def produce(self, scope: Scope) -> bytes:
+    def start(self, memory: Memory) -> background.Job[toolchain.Built] | None:
+        """Set the compiler going, if a core is free for it and there is anything to compile."""
+        is_wanted = background.spare_cores() and not self.find(memory)
+        if is_wanted and not (self.uses_disk and disk.has(self)):
+            self._job = background.Job(self._compile)
+        return self._job
+
+    def _compile(self) -> toolchain.Built:
         text, dump_dir = self._source.text, self.policy.settings.dump_dir
+        return toolchain.compile_library(text, self.command, self.title, dump_dir)
+
+    def produce(self, scope: Scope) -> bytes:
+        text, work = self._source.text, self._job.result if self._job else self._compile
         with phase("generate"):
-            data, self.inputs, self.storable = interruptible(
-                lambda: toolchain.compile_library(text, self.command, self.title, dump_dir)
-            )
+            data, self.inputs, self.storable = interruptible(work)
         source = self._source
         if not source.is_literal and source.is_told_apart(self._scanner.own_headers(self.inputs)):
             self.inputs = {**self.inputs, SPELLING: source.text_digest}

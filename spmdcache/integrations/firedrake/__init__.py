@@ -23,15 +23,35 @@ from spmdcache.integrations.loopy import importing
 __all__ = ["install", "uninstall"]
 
 # Each lists the FUNCTIONS that it replaces under all their names, and single ATTRIBUTES.
-_PARTS = ("kernels", "spaces", "forms", "slate", "wrappers", "libraries", "direct")
+_PARTS = (
+    "kernels",
+    "spaces",
+    "announced",
+    "forms",
+    "slate",
+    "wrappers",
+    "libraries",
+    "direct",
+    "shortcuts",
+)
 
 _SEAMS = {
     "firedrake:assemble": None,
     "firedrake.interpolation:compile_expression": "comm args kwargs",
     "firedrake.assemble:_make_global_kernel": "args kwargs",
+    "firedrake.assemble:_GlobalKernelBuilder": (
+        "form local_knl subdomain_id all_integer_subdomain_ids diagonal unroll"
+    ),
+    "firedrake.assemble:BaseFormAssembler": None,
+    "firedrake.assemble:ParloopBuilder": (
+        "form bcs local_knl subdomain_id all_integer_subdomain_ids diagonal"
+    ),
+    "firedrake.assemble:ParloopBuilder.needs_unrolling": "self",
+    "firedrake.assemble:ParloopFormAssembler": None,
     "firedrake.function:make_c_evaluate": "function c_name ldargs tolerance",
     "firedrake.functionspacedata:get_shared_data": "mesh ufl_element boundary_set",
     "firedrake.functionspaceimpl:RestrictedFunctionSpace.set_shared_data": "self",
+    "firedrake.matrix_free.operators:ImplicitMatrixContext": None,
     "firedrake.mg.kernels:prolong_kernel": "expression Vf",
     "firedrake.mg.kernels:prolong_matrix_kernel": "Vc Vf",
     "firedrake.mg.kernels:restrict_kernel": "Vf Vc",
@@ -39,11 +59,15 @@ _SEAMS = {
     "firedrake.preconditioners.fdm:cache_generate_code": "kernel comm",
     "firedrake.preconditioners.patch:PatchCallable._local_kernel_code.func": "self",
     "firedrake.slate.slac.compiler:compile_expression": "slate_expr compiler_parameters",
+    "firedrake.solving_utils:_SNESContext.set_function": "self snes",
     "firedrake.supermeshing:assemble_mixed_mass_matrix": "V_A V_B",
     "firedrake.tsfc_interface:compile_form": "form name parameters split dont_split diagonal",
+    "firedrake.tsfc_interface:gather_integer_subdomain_ids": "knls",
     "firedrake.tsfc_interface:tsfc_compile_form": (
         "form prefix parameters dont_split_numbers diagonal"
     ),
+    "islpy._monkeypatch:_number_to_expr_like": "template num",
+    "loopy.codegen.control:dataclass": None,
     "pyop2.compilation:load": "code extension cppargs ldargs comm",
     "pyop2.compilation:sniff_compiler": "exe comm",
     "pyop2.global_kernel:_generate_code_from_global_kernel": "kernel comm",

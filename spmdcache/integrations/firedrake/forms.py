@@ -14,9 +14,10 @@ import ufl
 from firedrake import interpolation, tsfc_interface
 
 from spmdcache import host
+from spmdcache.integrations.firedrake import announced
 from spmdcache.integrations.firedrake.counters import split_now
 from spmdcache.integrations.firedrake.generators import abridged, generator
-from spmdcache.integrations.firedrake.kernels import SplitKernels
+from spmdcache.integrations.firedrake.kernels import Packed, SplitKernels
 
 _assemble = importlib.import_module("firedrake.assemble")  # a function hides the module's name
 
@@ -45,7 +46,26 @@ def _form_key(comm: Any, form: Any, name: str, parameters: Any, *layout: Any) ->
     )
 
 
-_form_kernels = generator(_generate_form, "compile_form", key=_form_key)
+_form_kernels = generator(
+    _generate_form, "compile_form", key=_form_key, pack=Packed, around_miss=announced.forms_dealt
+)
+
+
+def _arguments(
+    form: Any, name: str, parameters: Any, split: bool, dont_split: Any, diagonal: bool
+) -> tuple[Any, ...]:
+    parameters = settled(firedrake.parameters["form_compiler"], parameters)
+    unsplit = tsfc_interface._make_dont_split_numbers(dont_split, form)
+    split_now(form.coefficients())
+    return form.ufl_domains()[0].comm, form, name, parameters, split, unsplit, diagonal
+
+
+@announced.compilation.register(ufl.Form)
+def _compilation(form: Any, parameters: Any, diagonal: bool) -> announced.Compilation | None:
+    if form.empty() or form.base_form_operators():
+        return None
+    args = functools.partial(_arguments, form, "form", parameters, True, (), diagonal)
+    return announced.Compilation(_form_kernels, args, host.step_fingerprint(form))
 
 
 @functools.wraps(_host_compile_form)
@@ -59,11 +79,7 @@ def compile_form(
 ) -> Any:
     if not isinstance(form, ufl.Form) or form.empty():
         return _host_compile_form(form, name, parameters, split, dont_split, diagonal)
-    comm = form.ufl_domains()[0].comm
-    parameters = settled(firedrake.parameters["form_compiler"], parameters)
-    unsplit = tsfc_interface._make_dont_split_numbers(dont_split, form)
-    split_now(form.coefficients())
-    return _form_kernels(comm, form, name, parameters, split, unsplit, diagonal).restored
+    return _form_kernels(*_arguments(form, name, parameters, split, dont_split, diagonal)).restored
 
 
 def _compile_block(form: Any, **options: Any) -> Any:

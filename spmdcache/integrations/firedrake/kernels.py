@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pyop2.local_kernel import Kernel, LocalKernel
+from pyop2.local_kernel import Kernel, LocalKernel, LoopyLocalKernel
 
 from spmdcache import fingerprint
 from spmdcache.errors import UnkeyableError
+from spmdcache.integrations.firedrake import shortcuts
 from spmdcache.integrations.firedrake.generators import abridged
 
 _OPTIONS = (
@@ -49,6 +51,53 @@ class SplitKernels:
     @functools.cached_property
     def restored(self) -> tuple[Any, ...]:
         return tuple(_with_kernel(each, _kernel(each.kinfo.kernel)) for each in self.stored)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"stored": self.stored}
+
+
+class Packed(NamedTuple):
+    """Unpickles as `kernels`, but with their loopy code left pickled until it is needed."""
+
+    kernels: SplitKernels
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        whole = self.kernels.restored
+        light = (_with_kernel(each, _PickledKernel(each.kinfo.kernel)) for each in whole)
+        return _unpacked, (tuple(light),)
+
+
+class _FromRestored:
+    """`stored`, of one that was packed. Only comparisons need it."""
+
+    def __get__(self, kernels: SplitKernels | None, owner: type) -> Any:
+        if kernels is None:
+            return self
+        return vars(kernels).setdefault("stored", SplitKernels.of(kernels.restored).stored)
+
+
+SplitKernels.stored = _FromRestored()  # type: ignore[assignment]
+
+
+def _unpacked(kernels: tuple[Any, ...]) -> SplitKernels:
+    result = object.__new__(SplitKernels)
+    vars(result)["restored"] = kernels
+    return result
+
+
+class _PickledKernel(LoopyLocalKernel):  # type: ignore[misc]
+    """A local kernel that knows its key and its types, which is all that a warm run asks of it."""
+
+    def __init__(self, kernel: Any) -> None:
+        known = ("name", "accesses", "opts", *_OPTIONS, "_immutable_cache_key", "_loopy_arguments")
+        for name in known:
+            setattr(self, name, getattr(kernel, name))
+        self._pickle = shortcuts.dumps(kernel.code)
+        self.size = len(self._pickle)
+
+    @functools.cached_property
+    def code(self) -> Any:
+        return pickle.loads(self._pickle)
 
 
 def _with_kernel(split: Any, kernel: Any) -> Any:

@@ -18,6 +18,8 @@ from spmdcache import host
 from spmdcache.errors import CompileError
 from spmdcache.integrations.firedrake.generators import generator
 
+OPTIONS: dict[str, Any] = {"name": "firedrake.load", "canonical": False, "watch": False}
+
 
 class CompilationError(CompileError, exceptions.CompilationError):  # type: ignore[misc]
     """Caught as spmdcache's error and as PyOP2's."""
@@ -44,7 +46,7 @@ def _find_compiler(comm: Any, program: str) -> list[str]:
 _compiler = generator(_find_compiler, "find_compiler", persist=False, compare=False)
 
 
-def _command(
+def command(
     extension: str, cppargs: Iterable[str], ldargs: Iterable[str], comm: Any
 ) -> host.CompileCommand:
     cpp = extension == "cpp"
@@ -74,8 +76,7 @@ def load(
 ) -> ctypes.CDLL:
     """Compile `code` on one rank of `comm`, and load it from memory on all."""
     try:
-        command = _command(extension, cppargs, ldargs, comm)
-        return host.build(code, command, comm, name="firedrake.load", canonical=False, watch=False)
+        return host.build(code, command(extension, cppargs, ldargs, comm), comm, **OPTIONS)
     except CompileError as error:
         raise CompilationError(*error.args) from None
 

@@ -15,10 +15,11 @@ from firedrake.slate import slate
 from firedrake.slate.slac import compiler
 
 from spmdcache import host
+from spmdcache.integrations.firedrake import announced
 from spmdcache.integrations.firedrake.counters import split_now
 from spmdcache.integrations.firedrake.forms import settled
 from spmdcache.integrations.firedrake.generators import abridged, generator
-from spmdcache.integrations.firedrake.kernels import SplitKernels
+from spmdcache.integrations.firedrake.kernels import Packed, SplitKernels
 
 _host_compile_expression = inspect.unwrap(compiler.compile_expression)
 
@@ -34,7 +35,6 @@ class _Summary(NamedTuple):
 def _summary(expression: Any) -> _Summary:
     """Remembered on the expression. Slate's own hash misses which data its tensors share."""
     if "_spmdcache_summary" not in vars(expression):
-        split_now(expression.coefficients())
         nodes: dict[Any, tuple[Any, ...]] = {}
         _describe(expression, expression, nodes)
         factors = [node.scalar for node in nodes if isinstance(node, slate.ScalarMul)]
@@ -88,7 +88,25 @@ def _generate(comm: Any, expression: Any, parameters: dict[str, Any]) -> SplitKe
         return SplitKernels.of(_host_compile_expression(expression, dict(parameters)))
 
 
-_slate_kernels = generator(_generate, "compile_slate", key=_key)
+_slate_kernels = generator(
+    _generate, "compile_slate", key=_key, pack=Packed, around_miss=announced.forms_dealt
+)
+
+
+def _arguments(expression: Any, given: Mapping[str, Any] | None) -> tuple[Any, ...]:
+    (mesh,) = expression.ufl_domains()
+    defaults = firedrake.parameters
+    parameters = settled(defaults["form_compiler"], given)
+    own = parameters.pop("slate_compiler", None)
+    parameters["slate_compiler"] = settled(defaults["slate_compiler"], own)
+    split_now(expression.coefficients())
+    return mesh.comm, expression, parameters
+
+
+@announced.compilation.register(slate.TensorBase)
+def _compilation(expression: Any, parameters: Any, diagonal: bool) -> announced.Compilation:
+    args = functools.partial(_arguments, expression, parameters)
+    return announced.Compilation(_slate_kernels, args, _summary(expression).digest)
 
 
 @functools.wraps(_host_compile_expression)
@@ -97,12 +115,7 @@ def compile_expression(
 ) -> Any:
     if not isinstance(slate_expr, slate.TensorBase):
         return _host_compile_expression(slate_expr, compiler_parameters)
-    (mesh,) = slate_expr.ufl_domains()
-    defaults = firedrake.parameters
-    parameters = settled(defaults["form_compiler"], compiler_parameters)
-    own = parameters.pop("slate_compiler", None)
-    parameters["slate_compiler"] = settled(defaults["slate_compiler"], own)
-    return _slate_kernels(mesh.comm, slate_expr, parameters).restored
+    return _slate_kernels(*_arguments(slate_expr, compiler_parameters)).restored
 
 
 FUNCTIONS = {compiler.compile_expression: compile_expression}

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import inspect
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,7 @@ from pyop2.types import Subset
 
 from spmdcache import canonicalize, fingerprint, host
 from spmdcache.errors import KeyMismatchError
+from spmdcache.integrations.firedrake import announced, libraries
 from spmdcache.integrations.firedrake.generators import generator
 from spmdcache.integrations.firedrake.kernels import key_with_code
 
@@ -22,6 +26,10 @@ _host_generate_code = inspect.unwrap(global_kernel._generate_code_from_global_ke
 # By the identity of a cached source, which is kept alive beside its function. Each
 # communicator's cache has its own copy of a source, so its ranks agree on what is loaded.
 _loaded: dict[int, tuple[str, Any]] = {}
+
+_NAME = "firedrake.generate_wrapper"
+# What to do with a new source, on the rank that has generated it.
+_compile_next: ContextVar[Callable[[str, Any], None] | None] = ContextVar("next", default=None)
 
 
 def _plain(value: Any) -> Any:
@@ -56,11 +64,58 @@ def _forget_builder(kernel: Any) -> None:
 
 def _generate(comm: Any, kernel: Any, code_key: str) -> str:
     _forget_builder(kernel)
-    return _unprofiled(_host_generate_code(kernel, comm))
+    source = _unprofiled(_host_generate_code(kernel, comm))
+    if (then := _compile_next.get()) is not None:
+        then(source, kernel)
+    return source
+
+
+@contextlib.contextmanager
+def _with_the_announced(comm: Any, needed: Any, code_key: str) -> Iterator[None]:
+    """For the block in which a wrapper must be generated: make the others too, and compile all."""
+    if comm.size == 1 and not host.spare_cores():
+        yield
+        return
+    kernels = sorted(announced.global_kernels(comm), key=_cost, reverse=True)
+    commands = host.tentatively(comm, _NAME, lambda: _commands(comm, [needed, *kernels])) or {}
+
+    def compile_next(source: str, kernel: Any) -> None:
+        if command := commands.get(_build_options(kernel)):
+            start(source, command)
+
+    with host.building_ahead(comm, **libraries.OPTIONS) as start:
+        token = _compile_next.set(compile_next)
+        try:
+            for kernel in kernels:
+                args = (comm, kernel, kernel.cache_key[0][0])
+                if comm.size > 1:
+                    _source.prefetch(*args)
+                else:
+                    host.tentatively(comm, _NAME, functools.partial(_source, *args))
+            yield
+        finally:
+            _compile_next.reset(token)
+
+
+def _cost(kernel: Any) -> int:
+    return int(getattr(kernel.local_kernel, "size", 0))
+
+
+def _build_options(kernel: Any) -> tuple[Any, ...]:
+    return "cpp" if kernel.local_kernel.cpp else "c", kernel._cppargs, kernel._ldargs
+
+
+def _commands(comm: Any, kernels: list[Any]) -> dict[tuple[Any, ...], host.CompileCommand]:
+    return {
+        (extension, cppargs, ldargs): libraries.command(extension, cppargs, ldargs, comm)
+        for extension, cppargs, ldargs in dict.fromkeys(map(_build_options, kernels))
+    }
 
 
 # As generated: compiler errors and debuggers show the user's own names.
-_source = generator(_generate, "generate_wrapper", key=_key, canonical="compare")
+_source: Any = generator(
+    _generate, "generate_wrapper", key=_key, canonical="compare", around_miss=_with_the_announced
+)
 
 
 def generate_code(kernel: Any, comm: Any) -> Any:
@@ -87,8 +142,8 @@ def compile_global_kernel(kernel: Any, comm: Any) -> Any:
 
 
 def _load(source: str, kernel: Any, comm: Any) -> Any:
-    extension = "cpp" if kernel.local_kernel.cpp else "c"
-    library = compilation.load(source, extension, kernel._cppargs, kernel._ldargs, comm)
+    extension, cppargs, ldargs = _build_options(kernel)
+    library = compilation.load(source, extension, cppargs, ldargs, comm)
     compilation.add_profiling_events(library, kernel.local_kernel.events)
     function = getattr(library, kernel.name)
     function.argtypes = kernel.argtypes

@@ -47,12 +47,13 @@ def test_ranks_with_different_histories_get_firedrakes_answers(request, expected
 
 
 @pytest.mark.parametrize("run", ["cold", "frozen"])
-def test_rank_1_touches_no_cache_folder_and_starts_no_compiler(request, launch, run):
+def test_rank_1_touches_no_cache_folder_and_compiles_only_when_cold(request, launch, run):
     _, calls = request.getfixturevalue(run)
     assert any("firedrake/__init__.py" in call for call in calls)
     folders = (str(launch.cache), "host-caches", "pyop2-tempcache")
     assert [call for call in calls if any(folder in call for folder in folders)] == []
-    assert [call for call in calls if re.search(r'execve\("[^"]*(cc|cxx|\+\+)"', call)] == []
+    compilers = [call for call in calls if re.search(r'execve\("[^"]*(cc|cxx|\+\+)"', call)]
+    assert bool(compilers) == (run == "cold")
 
 
 def test_no_rank_makes_any_of_the_hosts_caches(launch, cold):
