@@ -58,7 +58,7 @@ def check_key(
 
 
 def check_keys(requests: Sequence[Request], misses: int, ranks: Collectives, what: Batch) -> None:
-    """The same for a batch, in one vote."""
+    """The same for a batch."""
     policy = requests[0].policy
 
     def parts() -> dict[str, Part]:
@@ -68,9 +68,17 @@ def check_keys(requests: Sequence[Request], misses: int, ranks: Collectives, wha
         return {**shared, "function": text_part(what.name), **listed, **_terms(policy), **memory}
 
     error = next((request.error for request in requests if request.error), None)
-    keys = [] if error else [request.key for request in requests]
-    key = hexdigest(ascii((keys, misses)).encode())
-    check_same(ranks, _claim(key, policy, _BATCH), parts, what, error)
+
+    def claim(key: Callable[[Request], object]) -> bytes:
+        keys = [] if error else [*map(key, requests)]
+        return _claim(hexdigest(ascii((keys, misses)).encode()), policy, _BATCH)
+
+    check_same(ranks, claim(lambda each: (each.loose_key, each.reconciles)), parts, what, error)
+    # Generations on some ranks may have changed a captured object, such as a counter.
+    if requests[0].reconciles != b" " and ranks.differ(claim(lambda each: each.key), what):
+        for request in requests:
+            request.reconcile(ranks)
+        check_same(ranks, claim(lambda each: each.key), parts, what)
 
 
 def check_same(
