@@ -385,6 +385,7 @@ class Call(Request):
 
     def disown(self) -> None:
         super().disown()
+        self._effects, self._changed_behind_key = None, False
         self.ran, self._raised, self._own_inputs, self.unstored_because = False, False, None, ""
         self.inputs = None if self.producer.subject is None else {}
 
@@ -402,16 +403,21 @@ class Call(Request):
         )
 
     def checkpoint(self) -> Callable[[], bool]:
-        before = Checkpoint(self.producer.signature.split(self.args, self.kwargs)[0].values())
+        arguments, _ = self.producer.signature.split(self.args, self.kwargs)
+        subject = self.producer.subject
+        probes = subject.snapshot(self.found, frozenset()).probes if subject else ()
+        before = Checkpoint(arguments.values(), probes)
 
         def restore() -> bool:
-            if self._effects and len(self._effects.changed) > len(self.changed_parts()):
-                return False  # it has changed more than what it was given
-            return before.restore(lambda: not self.changed_parts())
+            changed = self._effects.changed if self._effects else ()
+            captures = changed[len(self.changed_parts()) :]
+            return before.restore(captures, lambda: not self.changed_parts())
 
         return restore
 
-    def has_left_effects(self) -> bool:
+    def has_left_effects(self, *, for_readers: bool = False) -> bool:
+        if for_readers:
+            return bool(self._effects and self._effects.readers)
         return self._effects is not None or self._changed_behind_key
 
     # Failing.

@@ -1,4 +1,4 @@
-"""Taking back what an announced call did to its arguments: the program has yet to make it."""
+"""Taking back what an announced call has changed: the program has yet to make it."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import collections
 import contextlib
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from spmdcache.keys.attributes import assign, attributes, is_known
+from spmdcache.keys.namespaces import UNBOUND
 from spmdcache.keys.origin import package_of
+from spmdcache.keys.record.snapshot import Probe
 from spmdcache.keys.values import ATOMS, is_ambient
 
 _MOST_OBJECTS = 100_000
@@ -20,14 +22,47 @@ _CODE = (type, types.ModuleType, types.FunctionType)
 
 
 class Checkpoint:
-    """What the containers, arrays and plain objects that some values lead to hold now."""
+    """The state before a generation: of its arguments, and of the containers that it captures."""
 
-    def __init__(self, values: Iterable[object]) -> None:
+    def __init__(self, arguments: Iterable[object], probes: Iterable[Probe]) -> None:
+        self._arguments = _Contents(arguments)
+        self._captures = [
+            (probe, _Contents([] if probe.kind == "variable" else [probe.holder], deep=False))
+            for probe in probes
+        ]
+
+    def restore(self, captures: Collection[str], are_arguments_back: Callable[[], bool]) -> bool:
+        """Put back the arguments and the captures of these names, or else nothing: then False."""
+        changed = [each for each in self._captures if each[0].place.name in captures]
+        if {probe.place.name for probe, _ in changed} != {*captures}:
+            return False
+        before = [self._arguments, *(contents for _, contents in changed)]
+        now = _Contents((value for each in before for value in each.values()), deep=False)
+        with contextlib.suppress(Exception):
+            for each in before:
+                each.put_back()
+            if are_arguments_back() and all(_is_back(probe) for probe, _ in changed):
+                return True
+        now.put_back()
+        return False
+
+
+def _is_back(probe: Probe) -> bool:
+    if probe.kind == "variable":
+        return probe.holder.get(probe.key, UNBOUND) is probe.before
+    return probe.kind != "object" or bool(probe.before[1]())
+
+
+class _Contents:
+    """What some containers, arrays and plain objects hold now; if `deep`, also those in them."""
+
+    def __init__(self, values: Iterable[object], *, deep: bool = True) -> None:
         self._objects: dict[int, tuple[Any, dict[str, Any], list[Any]]] = {}
         self._arrays: dict[int, tuple[Any, bytes]] = {}
-        array_type, room = getattr(sys.modules.get("numpy"), "ndarray", ()), _MOST_BYTES
+        array_type = getattr(sys.modules.get("numpy"), "ndarray", ())
+        room = _MOST_BYTES
         pending: collections.deque[Any] = collections.deque(values)
-        while pending and len(self._objects) < _MOST_OBJECTS:
+        while pending and not (deep and len(self._objects) >= _MOST_OBJECTS):
             value = pending.popleft()
             if type(value) in ATOMS or id(value) in self._objects or id(value) in self._arrays:
                 continue
@@ -38,19 +73,12 @@ class Checkpoint:
             elif _is_data(value):
                 named, items = attributes(value), _items(value)
                 self._objects[id(value)] = value, named, items
-                pending += (*named.values(), *items)
+                pending += (*named.values(), *items) if deep else ()
 
-    def restore(self, is_enough: Callable[[], bool]) -> bool:
-        """Put it all back. If that is not enough, change nothing, and return False."""
-        now = Checkpoint(each[0] for each in (*self._objects.values(), *self._arrays.values()))
-        with contextlib.suppress(Exception):
-            self._put_back()
-            if is_enough():
-                return True
-        now._put_back()
-        return False
+    def values(self) -> list[Any]:
+        return [each[0] for each in (*self._objects.values(), *self._arrays.values())]
 
-    def _put_back(self) -> None:
+    def put_back(self) -> None:
         for value, named, items in self._objects.values():
             if not _same(_items(value), items):
                 _refill(value, items)

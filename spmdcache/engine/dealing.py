@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -37,6 +38,10 @@ class Batch:
         return f"{self.name} over {self._count} calls at {call_site()}"
 
 
+class _OutOfTurn(Exception):
+    """A call changed what others read. That was taken back, for all ranks to do in order."""
+
+
 class _Basis(NamedTuple):
     """What a rank's outcome rests on. No `key`: it failed, perhaps for what its node lacks."""
 
@@ -61,8 +66,12 @@ def _deal_all(
 
     def review(outcomes: dict[int, _Outcome]) -> None:
         """Drop the outcomes that would not have been rank 0's."""
+
+        def may_drop(at: int) -> bool:
+            return ranks.rank != 0 or isinstance(outcomes[at][1], _OutOfTurn)
+
         ranks.maximum([0], what)  # look at files only when no generator may be writing them
-        bases = {at: _basis(requests[at], outcomes[at]) for at in outcomes if ranks.rank}
+        bases = {at: _basis(requests[at], outcomes[at]) for at in outcomes if may_drop(at)}
         own = {at: basis for at, basis in bases.items() if basis}
 
         def decide(reports: list[dict[int, _Basis]]) -> tuple[set[int], counters.Counts]:
@@ -84,12 +93,26 @@ def _deal_all(
     def deal(todo: list[int]) -> contextlib.AbstractContextManager[Iterable[int]]:
         return ranks.deal(todo, what)
 
-    return _deal(requests, ranks, what, deal, commit, review, may_leave=may_leave)
+    return _deal(
+        requests, ranks, what, deal, commit, review, _produce_any_time, may_leave=may_leave
+    )
+
+
+def _produce_any_time(request: Request) -> PickledResult:
+    restore = request.checkpoint()
+    try:
+        return produce(request)
+    finally:
+        is_interrupted = (error := sys.exception()) and signals.is_interruption(error)
+        if request.has_left_effects(for_readers=True) and not is_interrupted and restore():
+            raise _OutOfTurn
 
 
 def _basis(request: Request, outcome: _Outcome) -> _Basis | None:
     """None if the outcome must stand. Every rank repeats what has side effects."""
     error = outcome[1]
+    if isinstance(error, _OutOfTurn):
+        return _Basis(None, {}, {}, dict(request.drawn))
     if request.has_left_effects() or (error and signals.is_interruption(error)):
         return None
     if error and not isinstance(error, (OSError, ImportError, CompileError)):
@@ -114,7 +137,7 @@ def _holds(request: Request, basis: _Basis) -> bool:
         is_same_call = basis.key == disk.key_without_inputs(request)
         if is_same_call and _changes(request, basis.inputs).items() <= basis.changes.items():
             return True
-    log.logger.info("%s is made again: another rank does not see what rank 0 does", request.title)
+    log.logger.info("%s is made again on rank 0", request.title)
     return False
 
 
@@ -143,6 +166,7 @@ def _deal(
     deal: _Dealer,
     commit: Commit,
     review: Callable[[dict[int, _Outcome]], None] = lambda outcomes: None,
+    make: Callable[[Request], PickledResult] = produce,
     *,
     may_leave: bool,
 ) -> list[Request]:
@@ -168,7 +192,7 @@ def _deal(
     def produce_at(index: int) -> PickledResult:
         if notes[index] is not None:
             requests[index].learn(notes[index])
-        return produce(requests[index])
+        return make(requests[index])
 
     def take(index: int) -> PickledResult:
         if index not in outcomes:

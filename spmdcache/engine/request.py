@@ -278,7 +278,8 @@ class Request:
         """A function that takes back the side effects of producing, and says whether it could."""
         return lambda: False
 
-    def has_left_effects(self) -> bool:
+    def has_left_effects(self, *, for_readers: bool = False) -> bool:
+        """Whether producing changed anything; or anything that other cached functions read."""
         return False
 
     def try_out(self, payload: Bytes) -> None:

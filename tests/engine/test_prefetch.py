@@ -227,12 +227,20 @@ def test_an_announced_call_leaves_its_arguments_as_they_were(comm, key):
     assert [each.log for each in objects] == [[n] for n in range(6)]
 
 
-def test_a_call_that_changes_what_another_reads_is_made_in_its_turn(comm):
+def add(to, item):
+    to.append(item)
+
+
+@pytest.mark.parametrize("how", ["prefetch", "map"])
+@pytest.mark.parametrize("through_a_helper", [False, True])
+def test_a_call_that_changes_what_another_reads_is_made_in_its_turn(comm, how, through_a_helper):
     declared = []
     declare = cached(lambda name: declared.append(name) or name, comm=comm)
+    if through_a_helper:
+        declare = cached(lambda name: add(declared, name) or name, comm=comm)
     header = cached(lambda: " ".join(declared), comm=comm)
-    announce(declare, "dcba")
-    assert [declare(name) for name in "abc"] == [*"abc"]
+    announce(declare, "dcba" if how == "prefetch" else ())
+    assert (declare.map("abc") if how == "map" else [*map(declare, "abc")]) == [*"abc"]
     assert (header(), declared) == ("a b c", [*"abc"])
 
 
