@@ -28,6 +28,7 @@ import spmdcache
 from spmdcache import host
 from spmdcache.engine import scope
 from spmdcache.mpi import signals
+from spmdcache.store import claims
 from spmdcache.store.folder import Folder
 
 WORLD = MPI.COMM_WORLD
@@ -66,7 +67,7 @@ class Trouble:
             time.sleep(self.delay)
         outbox = (inside := scope.current()) and inside.outermost.outbox
         is_early = outbox and outbox.is_early
-        COUNTS["early generations"] += bool(is_early)
+        EVENTS["early generations"] += bool(is_early)
         # An inner call's result is only part of the one that travels.
         if self.failure is None or (self.failure == "unpicklable result" and not outermost):
             return result
@@ -136,7 +137,8 @@ def generators(cached, trouble):
 
 
 TROUBLE = Trouble()
-COUNTS = collections.Counter()
+COUNTS = collections.Counter()  # of calls, which ranks count alike
+EVENTS = collections.Counter()  # summed over the ranks
 CACHED = generators(lambda **options: spmdcache.cached(ignore=["trouble"], **options), TROUBLE)
 UNCACHED = generators(lambda **options: lambda function: function, Trouble())
 
@@ -146,6 +148,22 @@ def right_value(name, seed, n, size):
     """What the plain function gives on rank 0 of `size`, worked out without communication."""
     alone = types.SimpleNamespace(rank=0, allreduce=lambda number: number * size)
     return spmdcache.canonicalize(UNCACHED[name](seed, n, alone))
+
+
+def damage_claims(kind, rng):
+    for file in CACHE.glob("entries/*.claim"):
+        with contextlib.suppress(OSError):
+            if kind == "claims deleted":
+                file.unlink()
+            else:
+                silent = f"{rng.getrandbits(64):016x} elsewhere 1\n".encode()
+                file.write_bytes(rng.randbytes(9) if kind == "claims scribbled" else silent)
+            EVENTS["damaged claims"] += 1
+
+
+def counted_wait(claim, at_most, wait=claims.wait):
+    EVENTS["waits for claims"] += 1
+    wait(claim, at_most)
 
 
 def damage(kind, rng):
@@ -254,7 +272,8 @@ def signal_after(calls):
 def take(step, where, seed, comm):
     guilty = comm.rank == step.culprit
     if step.damage and guilty:
-        damage(step.damage, random.Random(f"{seed} {where}"))
+        harm = damage_claims if step.damage in fault_programs.CLAIMS else damage
+        harm(step.damage, random.Random(f"{seed} {where}"))
     if step.signals:
         # A rank interrupted before it has joined the miss leaves the others to the deadline.
         host.settings_of(comm)
@@ -279,6 +298,8 @@ def take(step, where, seed, comm):
         return Seen(where, type(error).__name__, str(error)[:500], TROUBLE.failed)
     finally:
         sys.setprofile(None)
+        if claims.any_held():
+            raise SystemError(f"a claim outlives its call: {claims.purposes()}")
     right = [right_value(step.function, seed, n, comm.size) for n in step.numbers]
     if comm.rank in step.again and not step.mapped:
         right *= 2
@@ -288,7 +309,7 @@ def take(step, where, seed, comm):
 
 
 def run(program, may_kill):
-    """What this rank saw. Between steps the ranks do not wait for each other."""
+    """What this rank saw. Within a phase the ranks do not wait for each other."""
     colours = [
         next(colour for colour, group in enumerate(groups) if WORLD.rank in group)
         for groups in program.partitions
@@ -303,6 +324,8 @@ def run(program, may_kill):
             signal.setitimer(signal.ITIMER_REAL, kill.after)  # fatal, wherever it lands
         if phase.forget:
             forget()
+        if phase.in_step:
+            WORLD.Barrier()
         comm, colour = comms[phase.partition], colours[phase.partition]
         with spmdcache.configure(**phase.settings):
             for position, step in enumerate(phase.steps[colour]):
@@ -327,6 +350,7 @@ def main(log, first, stop, spared, kill_rate, patience):
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.signal(signal.SIGUSR1, stop_signal)
     warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
+    claims.wait, claims.ANSWER_EVERY, claims.DEAD_AFTER = counted_wait, 0.05, 0.3
     threads_allowed = MPI.Query_thread() == MPI.THREAD_MULTIPLE
     for seed in range(first, stop):
         faulthandler.dump_traceback_later(patience, exit=True)
@@ -334,17 +358,19 @@ def main(log, first, stop, spared, kill_rate, patience):
         if program.kill:
             WORLD.Barrier()  # the last verdict is on file first
         seen_by_rank = WORLD.gather(run(program, may_kill=seed != spared))
+        events = WORLD.reduce(+EVENTS)
         if WORLD.rank == 0:
             outcomes = {each.where: each.outcome for seen in seen_by_rank for each in seen}
             verdict = {
                 "seed": seed,
                 "faults": fault_programs.judge(program, seen_by_rank, threads_allowed),
-                "outcomes": collections.Counter(outcomes.values()),
+                "outcomes": collections.Counter(outcomes.values()) + events,
                 "counts": {f"{name} on rank 0": count for name, count in COUNTS.items()},
             }
             with open(log, "a") as file:
                 print(json.dumps(verdict), file=file)
         COUNTS.clear()
+        EVENTS.clear()
 
 
 if __name__ == "__main__":

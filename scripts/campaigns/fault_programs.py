@@ -11,6 +11,7 @@ FUNCTIONS = {"table": 8, "nested": 5, "together": 3, "in_memory": 2, "kernel": 1
 FUNCTIONS |= {"threaded": 3, "communal": 3}
 NEED_ALL_RANKS = {"together", "communal"}
 DAMAGE = ["flip", "truncate", "swap", "junk pickle", "delete", "index", "everything"]
+CLAIMS = ["claims deleted", "claims scribbled", "claims of the silent"]
 # What a generator does wrong, and what every rank must then raise.
 FAILURES = {
     "error": "ArithmeticError",
@@ -57,6 +58,7 @@ class Phase(NamedTuple):
     settings: dict
     forget: bool  # empty the memory tier first, so that the disk is used
     steps: list[list[Step]]  # for each group
+    in_step: bool  # whether the groups start it at the same time
 
 
 class Kill(NamedTuple):
@@ -99,7 +101,9 @@ def program(seed, ranks, kill_rate):
             [_step(rng, functions, len(group), settings, fresh) for _ in range(rng.randint(1, 3))]
             for group in partitions[partition]
         ]
-        phases.append(Phase(partition, settings, rng.random() < 0.4, steps))
+        if in_step := len(steps) > 1 and rng.random() < (0.1 if settings["strict"] else 0.7):
+            steps = _ensemble(rng, steps, partitions[partition], functions)
+        phases.append(Phase(partition, settings, rng.random() < 0.4, steps, in_step))
     if len(phases) == 1 or rng.random() < 0.3:
         phases.append(_replay(rng, phases[-1]))
     kill = Kill(rng.randrange(len(phases)), rng.randrange(ranks), rng.uniform(1e-5, 5e-3))
@@ -112,6 +116,28 @@ def _partition(rng, ranks):
     for rank in rng.sample(range(ranks), ranks):
         groups[rng.randrange(colours)].append(rank)
     return list(groups.values())
+
+
+def _ensemble(rng, steps, groups, functions):
+    """All groups first want the same new results, slowly and each in its order, and so claim."""
+    calls = [(rng.choice(functions), rng.randrange(6, 60)) for _ in range(rng.randint(1, 4))]
+
+    def begin(size):
+        own = rng.sample(calls, len(calls))
+        how = rng.choice(["plain", "announced", "mapped"])
+        for at, (function, number) in enumerate(own):
+            yield Step(
+                function,
+                tuple(n for _, n in own) if how == "mapped" else (number,),
+                mapped=how == "mapped",
+                slow={rank: rng.expovariate(100) for rank in range(size)},
+                culprit=rng.randrange(size),
+                failure=rng.choice([*FAILURES, *[None] * 40]),
+                damage=rng.choice([*CLAIMS, "everything", *[None] * 16]),
+                announced=tuple(own) if how == "announced" and at == 0 else (),
+            )
+
+    return [[*begin(len(group)), *own] for group, own in zip(groups, steps, strict=True)]
 
 
 def _replay(rng, phase):
@@ -142,6 +168,8 @@ def _step(rng, functions, size, settings, fresh):
         calls = [(rng.choice(functions), rng.randrange(6)) for _ in range(rng.randint(1, 7))]
         announcers = rng.choice([*["all"] * 6, "culprit", "others"])
         step = replace(step, announced=tuple(calls), announcers=announcers)
+    if rng.random() < 0.06:
+        step = replace(step, damage=rng.choice(CLAIMS))
     unseen = tuple(itertools.islice(itertools.count(next(fresh)), len(step.numbers) or 1))
     luck = rng.random()
     if luck < 0.15:

@@ -4,10 +4,11 @@
 
 Each program is random cached calls (hits, misses, `map`, `prefetch` on all ranks or some, nesting,
 split communicators, strict and frozen on and off) with delays, failing generators, stray
-collectives, signals, ranks that disagree, damaged entries and killed jobs. Some calls come from
-threads, forks and mpi4py.futures; every other batch runs below THREAD_MULTIPLE. Every rank's every
-result is checked against the uncached function. Many programs share one job. A killed job is
-started again at the same program, on the cache that it left.
+collectives, signals, ranks that disagree, damaged entries and claims, and killed jobs. Groups often
+want the same results at once. Some calls come from threads, forks and mpi4py.futures; every other
+batch runs below THREAD_MULTIPLE. Every rank's every result is checked against the uncached
+function. Many programs share one job. A killed job is started again at the same program, on the
+cache that it left.
 """
 
 import argparse
