@@ -5,7 +5,8 @@
 Cold and warm are whole runs, imports and compilers included, of Poisson (three forms and an
 expression) and of hyperelasticity (two large forms). Times are rank 0's CPU seconds with its
 children's: the median of rounds that alternate between the two sides. An untimed first round leaves
-both with Python bytecode, as an installation has.
+both with Python bytecode, as an installation has. A block problem (Stokes with heat: ten forms)
+always runs on two ranks, and its times are wall-clock seconds from the first form to the last.
 """
 
 import argparse
@@ -20,7 +21,10 @@ import time
 
 SIDES = {"dolfinx": [], "spmdcache": ["-m", "spmdcache", "run"]}
 RUNS = ["cold poisson", "warm poisson", "cold hyperelasticity", "warm hyperelasticity", "loops"]
+RUNS += ["cold blocks"]
+MESHES = 200
 CALLS = 1000
+TARGETS = {"cold": 1.1, "warm": 1.03}
 
 
 def poisson(ufl, fem, domain):
@@ -53,7 +57,37 @@ def loops(ufl, fem, domain):
         for _ in range(CALLS):
             fem.assemble_scalar(fem.form(make()))
         seconds[f"{CALLS} assemblies, {name}"] = time.process_time() - start
+    seconds[f"a form on {MESHES} new meshes"] = sum(on_a_new_mesh(ufl, fem) for _ in range(MESHES))
     return seconds
+
+
+def on_a_new_mesh(ufl, fem):
+    """The time in `fem.form` alone, for a form that the runs before have left on disk."""
+    from dolfinx import mesh
+    from mpi4py import MPI
+
+    V = fem.functionspace(mesh.create_unit_cube(MPI.COMM_WORLD, 1, 1, 1), ("P", 2))
+    a = ufl.inner(ufl.grad(ufl.TrialFunction(V)), ufl.grad(ufl.TestFunction(V))) * ufl.dx
+    start = time.process_time()
+    fem.form(a)
+    return time.process_time() - start
+
+
+def blocks(ufl, fem, domain):
+    from dolfinx.fem.petsc import NonlinearProblem
+
+    elements = ("P", 2, (3,)), ("P", 1), ("P", 2)
+    u, p, T = fields = [fem.Function(fem.functionspace(domain, each)) for each in elements]
+    v, q, s = (ufl.TestFunction(each.function_space) for each in fields)
+    stress = ufl.exp(-T) * ufl.sym(ufl.grad(u)) - p * ufl.Identity(3)
+    F = [
+        (ufl.inner(stress, ufl.grad(v)) + ufl.inner(ufl.grad(u) * u, v) - T * v[2]) * ufl.dx,
+        ufl.div(u) * q * ufl.dx,
+        (ufl.inner(ufl.grad(T), ufl.grad(s) + s * u)) * ufl.dx,
+    ]
+    start = time.perf_counter()
+    NonlinearProblem(F, fields, petsc_options_prefix="blocks")
+    return {"cold blocks, 2 ranks, wall": time.perf_counter() - start}
 
 
 def work(run):
@@ -61,7 +95,8 @@ def work(run):
     from dolfinx import fem, mesh
     from mpi4py import MPI
 
-    program = {each.__name__: each for each in (poisson, hyperelasticity, loops)}[run.split()[-1]]
+    programs = {each.__name__: each for each in (poisson, hyperelasticity, loops, blocks)}
+    program = programs[run.split()[-1]]
     seconds = program(ufl, fem, mesh.create_unit_cube(MPI.COMM_WORLD, 2, 2, 2))
     if MPI.COMM_WORLD.rank == 0:
         used = os.times()
@@ -75,7 +110,8 @@ def one_round(runs, ranks, bytecode):
         env |= {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
         for run in runs:
             for side, words in SIDES.items():
-                command = ["mpiexec", "-n", str(ranks), sys.executable, *words, __file__]
+                count = 2 if run.endswith("blocks") else ranks
+                command = ["mpiexec", "-n", str(count), sys.executable, *words, __file__]
                 output = subprocess.check_output([*command, "work", run], env=env)
                 yield from ((name, side, seconds) for name, seconds in json.loads(output).items())
 
@@ -91,7 +127,7 @@ def measure(ranks, rounds):
     for name, sides in samples.items():
         row = rows[name] = {side: statistics.median(sides[side]) for side in SIDES}
         row["ratio"] = row["spmdcache"] / row["dolfinx"]
-        row["target"] = 1.1 if name.startswith("cold") else 1.0
+        row["target"] = TARGETS.get(name.split()[0], 1.0)
     return rows
 
 

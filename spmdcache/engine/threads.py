@@ -7,7 +7,6 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from spmdcache.languages.threads import shared_by_threads
@@ -28,6 +27,8 @@ def within(scope: object, work: Callable[..., T], /, *args: Any, **kwargs: Any) 
 @shared_by_threads
 def inheriting() -> Iterator[None]:
     """A block in which new threads and tasks get the scope of the code that makes them."""
+    from concurrent.futures import ThreadPoolExecutor  # a warm run does without
+
     patches = [(threading.Thread, "start", _start), (ThreadPoolExecutor, "submit", _submit)]
     made = [(cls, name, vars(cls)[name], patch(vars(cls)[name])) for cls, name, patch in patches]
     for cls, name, _, wrapper in made:

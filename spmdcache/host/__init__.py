@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from spmdcache.mpi.communicators import register_handles
     from spmdcache.native.ahead import building_ahead
     from spmdcache.native.background import spare_cores
-    from spmdcache.native.build import build
+    from spmdcache.native.build import build, build_all
     from spmdcache.native.command import CompileCommand
     from spmdcache.native.inputs import find_program
     from spmdcache.ranks import spans
@@ -48,6 +48,7 @@ __all__ = [
     "Patches",
     "Profiler",
     "build",
+    "build_all",
     "building_ahead",
     "checkouts",
     "distinct",
@@ -89,7 +90,7 @@ _MODULES = {
     "mpi.communicators": "register_handles",
     "native.ahead": "building_ahead",
     "native.background": "spare_cores",
-    "native.build": "build",
+    "native.build": "build build_all",
     "native.command": "CompileCommand",
     "native.inputs": "find_program",
     "ranks": "spans",

@@ -5,10 +5,12 @@ Importing it any earlier would start MPI before the program has set it up.
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import importlib.metadata
 import pkgutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -76,7 +78,29 @@ class _Loader:
 
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
-        integration = _load(self._integration)
-        with integration.importing():
-            self._loader.exec_module(module)
-        integration.install()
+        with _uncollected():
+            integration = _load(self._integration)
+            with integration.importing():
+                self._loader.exec_module(module)
+            integration.install()
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """Spare the garbage collector its walks over what an import makes, which is there to stay."""
+    if not gc.isenabled() or _has_frozen():  # the program has plans of its own
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not _has_frozen():
+            gc.freeze()
+            gc.unfreeze()  # all is now in the oldest generation, and can still be collected
+        gc.enable()
+
+
+def _has_frozen() -> bool:
+    """Whether `gc.freeze` is in force. Python 3.12 itself freezes a few hundred objects."""
+    return gc.get_freeze_count() > 1000

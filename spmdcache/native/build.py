@@ -68,12 +68,24 @@ def build(
 
 
 def build_all(
-    sources: Sequence[str], command: CompileCommand, comm: object, *, name: str
+    sources: Sequence[str],
+    command: CompileCommand,
+    comm: object = None,
+    *,
+    name: str,
+    canonical: bool = True,
+    watch: bool = True,
 ) -> list[ctypes.CDLL]:
     """`build` for each source, with those that must be compiled dealt over the ranks."""
 
     def request(source: str) -> Build:
-        return Build(name, source_of(source, command.checked(), True), watch=True)
+        return Build(name, source_of(source, command.checked(), canonical), watch)
+
+    def build_one(source: str) -> ctypes.CDLL:
+        return build(source, command, comm, name=name, canonical=canonical, watch=watch)
+
+    if len(sources) == 1:
+        return [build_one(sources[0])]
 
     libraries: list[ctypes.CDLL] = []
     for start in range(0, len(sources), MOST_ANNOUNCED):
@@ -82,7 +94,7 @@ def build_all(
         try:
             for each in requests:
                 announce(comm, name, each)
-            libraries += (build(source, command, comm, name=name) for source in batch)
+            libraries += map(build_one, batch)
         finally:
             withdraw(requests)
     return libraries

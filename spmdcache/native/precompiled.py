@@ -26,7 +26,7 @@ HEADER = "spmdcache-prefix.h"
 # Making one costs what two to four builds save. Each later attempt waits four times as long.
 _PLAIN_BUILDS = 2
 _HEAVY = 1 << 20  # bytes of headers
-_MOST_HELD = 4  # PETSc's takes 30 MB
+_MOST_HELD = 4  # each may take 30 MB
 _MOST_COUNTED = 256
 
 _DIRECTIVE = re.compile(r'#\s*(?:include\s*[<"]([^<>"\\]+)[>"]|define\s[^\\/?]*)')

@@ -77,6 +77,17 @@ def test_a_missing_script_is_bad_usage(words, says, tmp_path):
     assert "Traceback" not in message
 
 
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_a_host_leaves_the_garbage_collector_as_it_was(before, tmp_path):
+    (tmp_path / "loopy").mkdir()
+    (tmp_path / "loopy" / "__init__.py").touch()
+    (tmp_path / "wave.py").write_text(
+        f"import gc, weakref\nclass Cycle: pass\nx = Cycle(); x.x = x\n{before}\nimport loopy\n"
+        "x = weakref.ref(x); gc.collect(); print(gc.isenabled(), x() is None)"
+    )
+    assert outcome([*OURS, "wave.py"], tmp_path) == outcome([sys.executable, "wave.py"], tmp_path)
+
+
 def test_a_host_of_unknown_version_is_refused_when_the_script_imports_it(tmp_path):
     (tmp_path / "dolfinx").mkdir()
     (tmp_path / "dolfinx" / "__init__.py").write_text("__version__ = '0.3.0'")

@@ -10,7 +10,8 @@ _RELEASES = ["0.11"]
 _SEAMS = {
     # Its signature is that of the function it wraps, without the leading communicator.
     "dolfinx.jit:ffcx_jit": "ufl_object form_compiler_options jit_options",
-    "dolfinx.jit:get_options": "priority_options",
+    "dolfinx.fem.forms:form": "form dtype form_compiler_options jit_options jit_comm entity_maps",
+    "dolfinx.jit:_load_options": "",
     "ffcx.compiler:compile_ufl_objects": "ufl_objects options object_names namespace visualise",
     "ffcx.options:_load_options": "",
     "ffcx.naming:form_name": "original_form form_id prefix",
@@ -21,11 +22,14 @@ _SEAMS = {
 
 
 def _patch(patches: host.Patches) -> None:
+    import dolfinx.fem.forms
     import dolfinx.jit
 
     from spmdcache.integrations.dolfinx.jit import ffcx_jit
+    from spmdcache.integrations.dolfinx.upcoming import announcing
 
-    patches.replace({dolfinx.jit.ffcx_jit: ffcx_jit})
+    form = dolfinx.fem.forms.form
+    patches.replace({dolfinx.jit.ffcx_jit: ffcx_jit, form: announcing(form)})
 
 
 integration = host.Integration(

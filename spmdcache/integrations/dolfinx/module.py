@@ -54,18 +54,31 @@ def command_for(extras: Extras, comm: object, name: str) -> host.CompileCommand:
     )
 
 
-def load_module(
-    generated: Generated, command: host.CompileCommand, comm: object, name: str
-) -> ModuleType:
-    """A module with cffi's `ffi` and `lib`. Collective."""
+def load_modules(
+    generated: Sequence[Generated], command: host.CompileCommand, comm: object, name: str
+) -> list[ModuleType]:
+    """For each, a module with cffi's `ffi` and `lib`. Collective."""
     # A journal records the source that is compiled, and FFCx's spelling varies between runs.
     journaled = host.is_recorded(comm) and not host.settings_of(comm).frozen
-    code = _canonical(generated.code) if journaled else generated.code
-    if _needs_feature_macros(code, command):
-        # In the key, they retire the libraries that earlier releases built without them.
-        command = command._replace(flags=_FEATURE_MACROS + command.flags, unkeyed_flags=())
-    library = host.build(code, command, comm, name=name, canonical=False, watch=False)
-    return _module(library, generated.symbol, generated.bindings)
+    codes = [_canonical(each.code) if journaled else each.code for each in generated]
+    batches: dict[host.CompileCommand, list[str]] = {}
+    for code in sorted(codes, key=len, reverse=True):  # no rank is left with a long one at the end
+        batches.setdefault(_with_feature_macros(code, command), []).append(code)
+    libraries: dict[str, ctypes.CDLL] = {}
+    for own, batch in batches.items():
+        built = host.build_all(batch, own, comm, name=name, canonical=False, watch=False)
+        libraries.update(zip(batch, built, strict=True))
+    return [
+        _module(libraries[code], each.symbol, each.bindings)
+        for code, each in zip(codes, generated, strict=True)
+    ]
+
+
+def _with_feature_macros(code: str, command: host.CompileCommand) -> host.CompileCommand:
+    """In the key, they retire the libraries that earlier releases built without them."""
+    if not _needs_feature_macros(code, command):
+        return command
+    return command._replace(flags=_FEATURE_MACROS + command.flags, unkeyed_flags=())
 
 
 def _needs_feature_macros(code: str, command: host.CompileCommand) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from spmdcache.keys import fingerprint
 from spmdcache.keys.extensions import WithSubclasses
-from spmdcache.languages.ufl.elements import describe_element, is_a, is_derived
+from spmdcache.languages.ufl.elements import describe_element, exact_name, is_a, is_derived
 
 _SLOT = "spmdcache.key"
 
@@ -44,6 +44,7 @@ class _Summary:
 
 # By address. An entry is removed as its object dies, before the address can be used again.
 _remembered: dict[int, _Summary] = {}
+_named: dict[str, str] = {}  # the digests of elements, by `exact_name`
 
 
 def key(obj: Any) -> object:
@@ -111,6 +112,10 @@ def _same_integral(a: Any, b: Any) -> bool:
 def _summarize(obj: Any) -> _Summary | None:
     if is_a(obj, "dolfinx.mesh", "Mesh"):
         obj = obj.ufl_domain()
+    if name := exact_name(obj):  # each new mesh and space has new elements, of a few kinds
+        if name not in _named:
+            _named[name] = fingerprint(describe_element(obj))
+        return _Summary(_named[name], (), [])
     data = describe_element(obj)
     if data is not NotImplemented:
         return _Summary(fingerprint(data), (), [])

@@ -41,6 +41,18 @@ def class_name(obj: object) -> str:
     return f"{type(obj).__module__}.{type(obj).__qualname__}"
 
 
+def exact_name(obj: Any) -> str | None:
+    """The `repr` of an element that it says all about: Basix's standard ones, blocked or mixed."""
+    match class_name(obj):
+        case "basix.ufl._BasixElement":
+            return None if obj._is_custom else repr(obj)
+        case "basix.ufl._BlockedElement":
+            return exact_name(obj._sub_element) and repr(obj)
+        case "basix.ufl._MixedElement":
+            return repr(obj) if all(map(exact_name, obj._sub_elements)) else None
+    return None
+
+
 def describe_element(obj: Any) -> object:
     """Keyable data for an element, cell or quadrature rule, else `NotImplemented`."""
     if is_a(obj, "basix.finite_element", "FiniteElement"):
