@@ -2,6 +2,9 @@
 
 A group's rank 0 claims what it is about to produce, until that is stored. Another group's waits
 for the claim to go, and looks again. Whatever it finds then, it does not wait for that key again.
+
+Nobody waits while holding a claim, with one exception that allows no cycle either: claims on builds
+in the background do not keep their holder from waiting for what cannot run in the background.
 """
 
 from __future__ import annotations
@@ -9,7 +12,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from spmdcache.engine import disk, log, scope
 from spmdcache.engine.request import Request
@@ -42,7 +45,7 @@ def wait_or_take(request: Request) -> PickledResult | None:
         return result
     if not _take(request, claim) and claim not in waited and disk.may_be_stored(request):
         log.logger.info("%s: another group is producing it", request.title)
-        _wait(claim)
+        _wait(claim, lambda held: held.is_in_background and not request.can_run_in_background)
         if result := disk.find(request):
             return result
         _take(request, claim)
@@ -107,6 +110,6 @@ def _take(request: Request, claim: claims.Claim) -> bool:
         return True
 
 
-def _wait(claim: claims.Claim) -> None:
-    interruptible(functools.partial(claims.wait, claim, _LONGEST_WAIT))
+def _wait(claim: claims.Claim, despite: Callable[[Request], bool] = lambda held: False) -> None:
+    interruptible(functools.partial(claims.wait, claim, _LONGEST_WAIT, despite))
     Folder(os.path.dirname(claim.folder)).look_afresh()

@@ -103,6 +103,7 @@ class Request:
     inputs: Inputs | None = None
     is_planned: bool | None = None  # for a step with `around_miss`: whether that has had its turn
     storable = True
+    can_run_in_background = is_in_background = False
     unstored_because = ""  # if results like it never reach the disk, so that none can be warmed
     outdated: tuple[Bytes, ...] = ()  # stored pickles that some rank could not unpickle
     drawn: Mapping[tuple[str, str], int] = {}  # from hosts' counters, by producing on this rank

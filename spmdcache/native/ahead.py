@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 
-from spmdcache.engine import pipeline, scope
+from spmdcache.engine import claims, pipeline, scope
 from spmdcache.engine.context import Context, LocalContext, context_for
 from spmdcache.engine.steps import ahead_of_time
 from spmdcache.native.build import Build
@@ -43,6 +43,7 @@ def building_ahead(
 def _start(request: Build, context: Context, unfinished: contextlib.ExitStack) -> bool:
     """Whether the compiler is now running in the background."""
     request.enter(context)
+    unfinished.callback(claims.release, [request])
     job, error = ahead_of_time(functools.partial(request.start, context.memory))
     if job and job[0]:
         unfinished.callback(job[0].close)

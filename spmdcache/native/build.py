@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from spmdcache import formats
-from spmdcache.engine import disk, pipeline, strict
+from spmdcache.engine import claims, disk, pipeline, strict
 from spmdcache.engine.context import MOST_ANNOUNCED, announce, context_for, withdraw
 from spmdcache.engine.memory import Memory, MemoryEntry
 from spmdcache.engine.observers import phase
@@ -121,6 +121,7 @@ class _Loaded(NamedTuple):
 
 class Build(Request):
     reconciles = b"b"
+    can_run_in_background = True
 
     def __init__(self, name: str, source: Source, watch: bool) -> None:
         self.producer = _compiler(name)
@@ -310,7 +311,9 @@ class Build(Request):
         """Set the compiler going, if a core is free for it and there is anything to compile."""
         is_wanted = background.spare_cores() and not self.find(memory)
         if is_wanted and not (self.uses_disk and disk.has(self)):
-            self._job = background.Job(self._compile)
+            self.is_in_background = True
+            if self.outer or claims.take(self):  # a dealt task has a claim of its own
+                self._job = background.Job(self._compile)
         return self._job
 
     def _compile(self) -> toolchain.Built:

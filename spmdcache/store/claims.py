@@ -16,6 +16,7 @@ import re
 import struct
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -118,14 +119,19 @@ def release(purpose: object) -> None:
             del _process.held[purpose]
 
 
-def wait(claim: Claim, at_most: float) -> None:
+def wait(claim: Claim, at_most: float, despite: Callable[[Any], bool] = lambda _: False) -> None:
     """Return when its present owner has released it, or has stopped answering.
 
-    Or at once, if this process holds a claim: then no waits can form a cycle.
+    Or at once, if this process holds a claim: then no waits can form a cycle. The caller answers
+    for those whose purposes it says to wait `despite`.
     """
+
+    def is_free() -> bool:
+        return not _process.parent_holds and all(map(despite, purposes()))
+
     start = answered = time.monotonic()
     first, knocked = claim.owner(), None
-    while first and not any_held() and not _is_ancestor(first):
+    while first and is_free() and not _is_ancestor(first):
         owner, now = claim.owner(), time.monotonic()
         if owner != first:
             _remove(_knock(claim.folder, first.token))

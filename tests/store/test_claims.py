@@ -39,6 +39,12 @@ def program(text):
     return PRELUDE + textwrap.dedent(text)
 
 
+def counting_compiler(launch):
+    compiler = launch.folder / "cc"
+    compiler.write_text('#!/bin/sh\ncase "$*" in *-shared*) echo cc >> ran;; esac\nexec cc "$@"\n')
+    compiler.chmod(0o755)
+
+
 def runs(launch):
     return collections.Counter((launch.folder / "ran").read_text().splitlines())
 
@@ -84,9 +90,7 @@ def test_members_make_plain_mapped_and_announced_calls_once(launch):
     world.Barrier()
     assert spmdcache.compile_c("int f(void) { return 7; }", comm=member, compiler="./cc").f() == 7
     """
-    compiler = launch.folder / "cc"
-    compiler.write_text('#!/bin/sh\ncase "$*" in *-shared*) echo cc >> ran;; esac\nexec cc "$@"\n')
-    compiler.chmod(0o755)
+    counting_compiler(launch)
     launch(program(job), 4)
     assert len(runs(launch)) == 3 + 5 + 2 * 5 + 1
     assert [name for name, count in runs(launch).items() if count > 1] == []
@@ -133,6 +137,24 @@ def test_no_wait_outlasts_what_it_is_for(launch):
             crosswise(1 - n, comm)
         return n
 
+    @step
+    def beside_the_compiler(name, comm):
+        inside(name)
+        until("compiling")
+        time.sleep(0.3)
+
+    from spmdcache.native import background
+    background.spare_cores = lambda: 1
+    source = "int f(void) { return 7; }"
+    command = spmdcache.host.CompileCommand(("./cc",), (), ("-shared",))
+    with spmdcache.host.building_ahead(alone, name="load") as start:
+        if world.rank == 0:
+            until("beside")
+            start(source, command)
+            open("compiling", "w").close()
+        beside_the_compiler("beside", alone)
+    assert spmdcache.host.build(source, command, alone, name="load").f() == 7
+
     assert second(holds_the_gil, "gil") == 0
     try:
         assert second(fails_once, "fails") == 1
@@ -156,8 +178,11 @@ def test_no_wait_outlasts_what_it_is_for(launch):
     claimed = [quick(n, world.rank, alone) for n in range(202)]
     assert claimed[0] and not all(claimed) and claimed[201]
     """
+    counting_compiler(launch)
     launch(program(job), 2, timeout=60)
     assert runs(launch) == {
+        "beside": 1,
+        "cc": 1,
         "gil": 1,
         "fails": 2,
         "meets": 2,
