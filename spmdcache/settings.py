@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     timeout: float = 1800.0
     journal: Path | None = None
     log: str = "warning"
+    debug_dir: Path | None = None
 
 
 def _word(value: object) -> str:
@@ -99,6 +100,7 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "dump_dir": (_path, "a folder's path"),
     "timeout": (_seconds, "a number of seconds, or 0 to wait for ever"),
     "journal": (_path, "a folder's path"),
+    "debug_dir": (_path, "a folder's path"),
     "log": (_level, "one of " + ", ".join(_LEVELS)),
 }
 

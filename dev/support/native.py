@@ -41,3 +41,18 @@ class Traces:
 
     def mentioning(self, rank, path):
         return [line for line in self[rank] if str(path) in line]
+
+
+# Before a program: runs it, and shows where it stopped. It asks no server for debug information.
+GDB = ["gdb", "-nx", "-batch", "-iex", "set debuginfod enabled off", "-iex", "set auto-load off"]
+GDB += [
+    "-iex",
+    "set auto-solib-add off",
+    "-ex",
+    "run",
+    "-ex",
+    "sharedlibrary kernel",
+    "-ex",
+    "frame",
+]
+GDB += ["--args"]

@@ -149,6 +149,7 @@ def _list(arguments: argparse.Namespace) -> _Report:
 
 def _show(arguments: argparse.Namespace) -> _Report:
     """show one entry's key parts, recorded inputs and generated source"""
+    from spmdcache.keys.parts import text_part
     from spmdcache.tools import entries
 
     current = settings.current()
@@ -157,7 +158,8 @@ def _show(arguments: argparse.Namespace) -> _Report:
         paths = [*paths[: current.cache_dir != "off"], *map(str, current.cache_layers)]
     places = [*map(_place, paths)]
     entry = entries.find(arguments.key, places)
-    parts = {name: part.shown or part.digest for name, part in entry.parts.items()}
+    empty = text_part("")
+    parts = {n: "" if p == empty else p.shown or p.digest for n, p in entry.parts.items()}
     inputs = entries.inputs_of(entry, places)
     source, remark = entries.source_of(entry, unpickle=arguments.unpickle)
     lines = [f"{entry.key}  {entry.function}", "key:"]

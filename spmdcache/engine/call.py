@@ -229,6 +229,10 @@ class Call(Request):
 
     def fallbacks(self) -> Iterable[tuple[Mapping[str, Part], Inputs | None]]:
         """The key of an entry without a record, unless it is known to be out of date."""
+        if self.producer.subject is None and (key := self.producer.options.key):
+            for others in getattr(key(*self.args, **self.kwargs), "stand_ins", ()):
+                digests = {f"argument {n}": hexdigest(ATOMS[type(v)](v)) for n, v in others.items()}
+                yield {**self.stored_parts, **{n: Part(d, "") for n, d in digests.items()}}, None
         if self.producer.subject is None or self._was_stale:
             return
         if disk.input_sets(self, self.stored_parts):

@@ -145,7 +145,8 @@ def by_variant(
     request: Request, variants: Mapping[str, list[int]], ranks: Collectives, commit: Commit
 ) -> None:
     """The first rank of each variant produces for the others, and rank 0 stores for all."""
-    requests = [*map(request.for_variant, variants)]
+    details = ranks.from_each([*variants.values()], request.variant_details, request)
+    requests = [*map(request.for_variant, variants, details)]
     firsts = {id(each): kind[0] for each, kind in zip(requests, variants.values(), strict=True)}
 
     def own(todo: list[int]) -> contextlib.AbstractContextManager[list[int]]:

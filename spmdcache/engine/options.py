@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple
 
@@ -17,6 +17,13 @@ Canonical = bool | Literal["compare"] | Callable[[Any], Any]
 
 class KeyParts(dict[str, Any]):
     """A result of `key=` whose items are shown by name in messages, as arguments are."""
+
+    stand_ins: tuple[Mapping[str, object], ...] = ()
+
+    def or_else(self, **parts: str | int | bool | None) -> KeyParts:
+        """Let a step take, when frozen or from a layer, the result stored for these other parts."""
+        self.stand_ins += (parts,)
+        return self
 
 
 class Options(NamedTuple):

@@ -180,7 +180,11 @@ class Request:
         """Collective, when keys differ. Returns whether to compare them again."""
         return False
 
-    def for_variant(self, digest: str) -> Request:
+    def variant_details(self) -> object:
+        """What `for_variant` must know of this rank's kind, besides its digest."""
+        return None
+
+    def for_variant(self, digest: str, details: Any) -> Request:
         """This request as the ranks of a variant make it."""
         raise NotImplementedError
 

@@ -138,6 +138,14 @@ class Patches:
         settings.configure(**values)
         self._undo.callback(settings.configure, **before)
 
+    def default(self, **values: object) -> None:
+        """As `configure`, for those of these settings that the user has not set."""
+        chosen = settings.from_outside()._replace(**settings.overrides)
+        unset = settings.Settings()
+        self.configure(
+            **{n: v for n, v in values.items() if getattr(chosen, n) == getattr(unset, n)}
+        )
+
     def undo(self) -> None:
         """Restore everything, also in modules that imported a replacement meanwhile."""
         self._undo.close()

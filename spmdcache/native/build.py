@@ -29,10 +29,10 @@ from spmdcache.languages.canonical import canonicalize
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.mpi.pickling import Bytes, PickledResult, loads
 from spmdcache.mpi.signals import interruptible
-from spmdcache.native import background, library, toolchain, variables
+from spmdcache.native import background, library, moved, toolchain, variables
 from spmdcache.native.command import CompileCommand
 from spmdcache.native.inputs import SPELLING, DependencyScanner, is_project
-from spmdcache.native.source import Source, source_of
+from spmdcache.native.source import Source, encode, source_of
 from spmdcache.settings import Strictness
 
 _MOST_ROWS = 8
@@ -122,6 +122,7 @@ class _Loaded(NamedTuple):
 class Build(Request):
     reconciles = b"b"
     can_run_in_background = True
+    _released_cpu: Part | None = None  # a variant's, as the first release keyed it
 
     def __init__(self, name: str, source: Source, watch: bool) -> None:
         self.producer = _compiler(name)
@@ -204,8 +205,12 @@ class Build(Request):
         if mismatch is not None:
             strict.object_to(mismatch, settings.strict)
 
-    def for_variant(self, digest: str) -> Request:
+    def variant_details(self) -> object:
+        return _released_cpu_part(self._source.command)
+
+    def for_variant(self, digest: str, details: Any) -> Request:
         other = copy.copy(self) if digest != self._cpu.digest else self
+        other._released_cpu = details
         other.variant = self._cpu if other is self else Part(digest, "another rank's")
         return other
 
@@ -255,7 +260,12 @@ class Build(Request):
 
     @property
     def command(self) -> CompileCommand:
-        self._command = self._command or toolchain.resolve(self._source.command)
+        if self._command is None:
+            self._command = toolchain.resolve(self._source.command)
+            if self.policy.settings.debug_dir:
+                from spmdcache.native import debugging
+
+                self._command = debugging.with_lines(self._command)
         return self._command
 
     @functools.cached_property
@@ -265,11 +275,21 @@ class Build(Request):
         return {**_command_parts(self.command, self._source.canonical_digest), "CPU": self.variant}
 
     def fallbacks(self) -> Iterator[tuple[Mapping[str, Part], Inputs | None]]:
+        """A frozen job that is being debugged also takes a library that records no lines."""
+        settings, command = self.policy.settings, self.command
+        plain = command._replace(flags=self._source.command.flags)
+        yield from self._released(command)
+        if settings.frozen and plain != command:
+            parts = {**self.stored_parts, **_command_parts(plain, self._source.canonical_digest)}
+            yield from ((parts, self.present(each)) for each in disk.input_sets(self, parts))
+            yield from self._released(plain)
+
+    def _released(self, command: CompileCommand) -> Iterator[tuple[Mapping[str, Part], Inputs]]:
         """The first release's entries, but for those that it may have built from another program.
 
-        It merged more spellings, and recorded fewer variables.
+        It merged more spellings, recorded fewer variables, and keyed more of the CPU and of paths.
         """
-        source, settings, command = self._source, self.policy.settings, self.command
+        source, settings = self._source, self.policy.settings
         has_options = bool(variables.flags(self._variables))
         if (has_options and not settings.frozen) or not (digest := source.released_digest()):
             return
@@ -278,9 +298,8 @@ class Build(Request):
         unseen_macros = command.values(*macro_options) != source.command.values(*macro_options)
         if merged_more and (has_options or unseen_macros):
             return
-        assert self.variant is not None
-        cpu = _cpu_part(source.command, None) if self.variant is self._cpu else self.variant
-        parts = {**_command_parts(command, digest), "CPU": cpu}
+        cpu = self._released_cpu or _released_cpu_part(source.command)
+        parts = {**_command_parts(command._replace(installed_in=()), digest), "CPU": cpu}
         for recorded in disk.input_sets(self, parts):
             headers = self._scanner.own_headers(recorded) if merged_more else []
             if not source.is_told_apart(headers, released=True):
@@ -355,14 +374,25 @@ class Build(Request):
         if SPELLING in own or (self._watch and (any(own.values()) or not self.storable)):
             self._watched |= own if self.storable else dict.fromkeys(own, "unknown")
         if self.variant is self._cpu:
-            self.value = _Loaded(_load(self.title, result.value), self._variables)
+            self.value = _Loaded(self._load(result.value, result.payload), self._variables)
+
+    def _load(self, data: bytes, payload: Bytes) -> ctypes.CDLL:
+        source, file = self._source, None
+        moved.load_dependencies(data, source.command)
+        if folder := self.policy.settings.debug_dir:
+            from spmdcache.native import debugging
+
+            text = debugging.stored_source(payload) or encode(source.text)
+            file = debugging.keep(folder, self.title, data, text, source.command.suffix)
+        return _load(self.title, data, file)
 
     def try_out(self, payload: Bytes) -> None:
-        _load(self.title, loads(payload, self))
+        self._load(loads(payload, self), payload)
 
     def recorded(self) -> tuple[str, Mapping[str, Part], Any]:
         watched = {str(each): Part(state, "") for each, state in self._watched.items() if state}
-        parts = _command_parts(self._source.command, self._source.canonical_digest) | watched
+        command = self._source.command._replace(installed_in=())  # as earlier journals have it
+        parts = _command_parts(command, self._source.canonical_digest) | watched
         return combine(parts), parts, self._source.text
 
     def comparable(self, code: Any) -> Any:
@@ -370,8 +400,12 @@ class Build(Request):
 
 
 @functools.lru_cache(maxsize=256)
-def _cpu_part(command: CompileCommand, values: variables.Snapshot | None) -> Part:
-    return text_part(f"{sys.platform} {command.target(variables.flags(values) if values else ())}")
+def _cpu_part(command: CompileCommand, values: variables.Snapshot) -> Part:
+    return text_part(f"{sys.platform} {command.target(variables.flags(values))}")
+
+
+def _released_cpu_part(command: CompileCommand) -> Part:
+    return text_part(f"{sys.platform} {command.target(released=True)}")
 
 
 def _command_parts(command: CompileCommand, digest: str) -> dict[str, Part]:
@@ -383,9 +417,9 @@ def _parts(texts: Mapping[str, str]) -> dict[str, Part]:
     return {label: text_part(text) for label, text in texts.items()}
 
 
-def _load(name: str, data: bytes) -> ctypes.CDLL:
+def _load(name: str, data: bytes, file: str | None) -> ctypes.CDLL:
     try:
-        return library.load(data)
+        return library.load(data, file)
     except OSError as error:
         message = f"{name} compiled a library that cannot be loaded: {error}"
         if "symbol" in str(error):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import os
 import platform
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from spmdcache.report.environment import cpu_info
@@ -14,6 +15,13 @@ from spmdcache.report.environment import cpu_info
 INCLUDE_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
 
 _FOR_THIS_CPU = re.compile(r"(-m(arch|cpu|tune)|-tp)=(native|host).*|-xhost|-fast", re.IGNORECASE)
+_CHOOSES_CPU = re.compile(r"-m(arch|cpu|tune)=")
+# What the kernel lists, or stops listing, as it and the microcode learn of attacks.
+_MITIGATIONS = re.compile(
+    r"\w*(ibrs|ibpb|stibp|ssb|spec_ctrl|retpoline|srso|srbds|psfd|rrsba|lock_detect)\w*|"
+    r"pti|kaiser|invpcid_single|md_clear|verw_clear|flush_l1d|l1tf_pteinv|arch_capabilities|"
+    r"rsb_ctxsw|sbpb|btc_no|bhi_ctrl|tsx_force_abort|rtm_always_abort|ibt|user_shstk|sb"
+)
 _CPU_INFO = "/proc/cpuinfo"
 _CPU_FIELDS = {
     *("vendor_id", "cpu family", "model", "model name", "flags"),  # x86
@@ -28,6 +36,8 @@ class CompileCommand(NamedTuple):
     An empty `compiler` is rank 0's `$CC`, else `cc`. With a `linker`, the compiler makes
     an object file and the linker is given `link_flags`. `unkeyed_flags` go before `flags`
     and are in no key: they must not change what a library that is already stored computes.
+    `installed_in` lists the folders that hold the host and its libraries. If they move, what was
+    built is still served, so the source must not use a header's macro for their paths.
     """
 
     compiler: tuple[str, ...] = ()
@@ -36,6 +46,7 @@ class CompileCommand(NamedTuple):
     suffix: str = ".c"
     linker: tuple[str, ...] = ()
     unkeyed_flags: tuple[str, ...] = ()
+    installed_in: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         words = (*self.flags, "kernel" + self.suffix, *self.linker, *self.link_flags)
@@ -57,11 +68,36 @@ class CompileCommand(NamedTuple):
     def key_texts(self) -> dict[str, str]:
         """Include folders count through the headers found in them, so a project can move."""
         command = self.with_include_dirs(lambda folder: "...")
+        folders = _placeholders(self.installed_in)
+
+        def text(*words: str) -> str:
+            # A path that is defined as a macro goes into the code.
+            return shlex.join(
+                word
+                if before == "-D" or word.startswith(("-D", "-Wp,"))
+                else with_folders(word, folders)
+                for before, word in zip(("", *words), words, strict=False)
+            )
+
         return {
-            "compiler": shlex.join(command.compiler),
-            "linker": shlex.join(command.linker),
-            "flags": shlex.join((*command.flags, "SOURCE", *command.link_flags)),
+            "compiler": text(*command.compiler),
+            "linker": text(*command.linker),
+            "flags": text(*command.flags, "SOURCE", *command.link_flags),
         }
+
+    def without_overridden(self) -> CompileCommand:
+        """Without any `-march=native`, or the like, that a later flag of its name overrides.
+
+        Older compilers would keep the instruction sets that it stands for.
+        """
+        later = [*self.flags, *(() if self.linker else self.link_flags)]
+
+        def counts(word: str) -> bool:
+            del later[0]
+            option = _FOR_THIS_CPU.fullmatch(word) and _CHOOSES_CPU.match(word)
+            return not (option and any(each.startswith(option[0]) for each in later))
+
+        return self._replace(flags=tuple(filter(counts, self.flags)))
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -78,10 +114,30 @@ class CompileCommand(NamedTuple):
 
         return self._replace(flags=rewrite(self.flags), link_flags=rewrite(self.link_flags))
 
-    def target(self, more_flags: Iterable[str] = ()) -> str:
+    def target(self, more_flags: Iterable[str] = (), *, released: bool = False) -> str:
         """The processors that the result runs on: this one's kind if the flags tune for it."""
-        words = " ".join((*self.compiler, *self.flags, *self.link_flags, *more_flags)).split()
-        return this_cpu() if any(map(_FOR_THIS_CPU.fullmatch, words)) else platform.machine()
+        flags = (self if released else self.without_overridden()).flags
+        words = " ".join((*self.compiler, *flags, *self.link_flags, *more_flags)).split()
+        if not any(map(_FOR_THIS_CPU.fullmatch, words)):
+            return platform.machine()
+        cpu = this_cpu().split(" ")
+        return " ".join(word for word in cpu if released or not _MITIGATIONS.fullmatch(word))
+
+
+def with_folders(text: str, folders: Mapping[str, str]) -> str:
+    """`text` with each of these folders replaced, where it is the start of a path."""
+    if not folders:
+        return text
+    names = "|".join(map(re.escape, sorted(folders, key=len, reverse=True)))
+    start = r"(?<![\w./-])(-[A-Za-z]+)?"  # perhaps joined to an option, as in -L/opt
+    pattern = rf"{start}({names})(?![\w.+-])"
+    return re.sub(pattern, lambda found: (found[1] or "") + folders[found[2]], text)
+
+
+@functools.cache
+def _placeholders(roots: tuple[str, ...]) -> dict[str, str]:
+    """Each folder, also with its links resolved, and what stands for it in a key."""
+    return dict.fromkeys([*roots, *map(os.path.realpath, roots)], "<installed>")
 
 
 def _split(words: Iterable[str], options: tuple[str, ...]) -> Iterator[tuple[str, str]]:

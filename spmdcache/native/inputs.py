@@ -14,6 +14,7 @@ from spmdcache.keys.contents import file_digest
 from spmdcache.keys.parts import Input, Inputs
 from spmdcache.native import variables
 from spmdcache.native.command import INCLUDE_OPTIONS, CompileCommand
+from spmdcache.native.moved import INSTALLED, Move
 
 # The exact text of the source, for a build in which a header's macro can tell spellings apart.
 SPELLING = Input("source", "spelling")
@@ -54,15 +55,33 @@ class DependencyScanner:
         is taken to be as recorded. The user's own files and options always have to match.
         """
         states = self.states(recorded)
+        if self._command.installed_in and (move := Move(self._command, recorded)):
+            states = {each: self._across(move, each, then) for each, then in recorded.items()}
         if not frozen and find_program(self._command.compiler[0]):
             # A record that lacks a variable is older, or was made without it, and so misses.
-            return states | self.states(self._variables)
+            return self.states(self._variables) | states
         for each, state in states.items():
             if each.kind == "variable" and each.name in variables.OPTIONS:
                 continue
             if each.kind in ("variable", "platform") or not (state or is_project(each)):
                 states[each] = recorded[each]
         return states
+
+    def _across(self, move: Move, used: Input, recorded: str) -> str:
+        """An input's state where it is now, and as it would be had nothing moved."""
+        kind, name = used.kind, move.path_now(used.name)
+        (state,) = self.states([Input(kind, name)]).values()
+        if state == recorded or kind == INSTALLED:
+            return recorded
+        match kind:
+            case "header":
+                return _found(move.digest_then(os.path.join(d, name)) for d in self._include_dirs)
+            case "compiler":
+                return move.digest_then(find_program(name) or "", sampled=True)
+            case "file" | "system header":
+                return move.digest_then(name)
+            case _:
+                return move.text_then(state)
 
     @cached_property
     def _variables(self) -> list[Input]:
@@ -93,6 +112,7 @@ class DependencyScanner:
         command = self._command
         yield Input("platform", "libc")
         yield from self._variables
+        yield from (Input(INSTALLED, str(place)) for place in range(len(command.installed_in)))
         for word in (*command.compiler, *command.linker[:1], *programs):
             if find_program(word):
                 yield Input("compiler", word)
@@ -124,6 +144,8 @@ class DependencyScanner:
         return {*self._include_dirs, *map(os.path.realpath, self._include_dirs)}
 
     def _read(self, kind: str, name: str) -> str:
+        if kind == INSTALLED:
+            return dict(enumerate(self._command.installed_in)).get(int(name), "")
         match kind:
             case "header":
                 return self._header(name)

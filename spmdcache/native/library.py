@@ -17,13 +17,19 @@ _FENV_SIZE = 1024  # far more than any platform's `fenv_t`
 _loaded: dict[str, ctypes.CDLL] = {}
 
 
-def load(data: bytes) -> ctypes.CDLL:
-    """Load a library into this process, or raise `OSError` in the loader's words."""
+def load(data: bytes, file: str | None = None) -> ctypes.CDLL:
+    """Load a library into this process, or raise `OSError` in the loader's words.
+
+    `file` holds the same bytes, and is preferred: debuggers and profilers can read it.
+    """
     digest = hashlib.sha256(data).hexdigest()[:24]
-    return _loaded.get(digest) or _loaded.setdefault(digest, _open(data, digest))
+    return _loaded.get(digest) or _loaded.setdefault(digest, _open(data, digest, file))
 
 
-def _open(data: bytes, digest: str) -> ctypes.CDLL:
+def _open(data: bytes, digest: str, file: str | None) -> ctypes.CDLL:
+    if file is not None:
+        with contextlib.suppress(OSError), _same_floating_point_mode():
+            return ctypes.CDLL(file)
     # A security policy can let us make a memory file, and then refuse to map it.
     failures: list[str] = []
     for place in (_in_memory, _in_file):

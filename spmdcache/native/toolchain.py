@@ -65,7 +65,8 @@ def compile_library(source: str, command: CompileCommand, name: str, dump_dir: P
     try:
         with tempfile.TemporaryDirectory(prefix="spmdcache-", ignore_cleanup_errors=True) as folder:
             file = Path(os.path.abspath(folder), "kernel" + command.suffix)
-            return _build(source, file, command.with_include_dirs(os.path.abspath), name)
+            command = command.without_overridden().with_include_dirs(os.path.abspath)
+            return _build(source, file, command, name)
     except _Failure as failure:
         raise CompileError(_report(name, failure, file, source, dump_dir)) from None
     except OSError as error:

@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import shlex
+import sys
 import sysconfig
 from collections.abc import Sequence
 from types import ModuleType
@@ -116,6 +117,7 @@ def _toolchain() -> host.CompileCommand:
         flags=(*flags, f"-I{ffcx.codegeneration.get_include_path()}"),
         link_flags=linking + of_user("LDFLAGS"),
         unkeyed_flags=_FEATURE_MACROS,
+        installed_in=(sys.prefix, sys.base_prefix),
     )
 
 

@@ -98,6 +98,8 @@ def _patch(patches: host.Patches) -> None:
     _keep_the_usual_cache_folder()
     if configuration["spmd_strict"]:
         patches.configure(strict=True)
+    if configuration["debug"]:  # as PyOP2 does, keep files for a debugger
+        patches.default(debug_dir=os.path.join(configuration["cache_dir"], "spmdcache"))
 
 
 def _keep_the_usual_cache_folder() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import shlex
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -64,6 +65,7 @@ def command(
         link_flags=tuple(map(str, link_flags)),
         suffix=f".{extension}",
         linker=tuple(shlex.split(compiler.ld or "")),
+        installed_in=(sys.prefix, petsctools.get_petsc_dir()),
     )
 
 

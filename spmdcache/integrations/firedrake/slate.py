@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import firedrake
+import petsctools
 import ufl
 from firedrake.petsc import PETSc
 from firedrake.slate import slate
@@ -59,14 +60,38 @@ def _describe(node: Any, whole: Any, nodes: dict[Any, tuple[Any, ...]]) -> int:
 
 
 def _key(comm: Any, expression: Any, parameters: dict[str, Any]) -> host.KeyParts:
-    summary = _summary(expression)
-    return host.KeyParts(
+    summary, profiled = _summary(expression), PETSc.Log.isActive()
+    lapack = f"{compiler.BLASLAPACK_INCLUDE} {_lapack_flags()}"
+    released = f"{compiler.BLASLAPACK_INCLUDE} {compiler.BLASLAPACK_LIB}"
+    key = host.KeyParts(
         expression=summary.digest,
         factors=repr([*map(complex, summary.factors)]),  # their values are written into the code
         parameters=abridged(parameters),
-        profiled=PETSc.Log.isActive(),  # the kernel then logs events
-        lapack=f"{compiler.BLASLAPACK_INCLUDE} {compiler.BLASLAPACK_LIB}",  # stored with it
-    )
+        profiled=profiled,  # the kernel then logs events, and computes the same
+        lapack=lapack,  # stored with it
+    ).or_else(profiled=not profiled)
+    if lapack != released:
+        key.or_else(lapack=released).or_else(lapack=released, profiled=not profiled)
+    return key
+
+
+def _lapack_flags() -> str:
+    """Without PETSc's own folders, which PyOP2 adds to every command, and which may move."""
+    own = [
+        flag
+        for option in ("-L", "-Wl,-rpath,")
+        for flag in petsctools.get_petsc_dirs(prefix=option, subdir="lib")
+    ]
+    return " ".join(flag for flag in compiler.BLASLAPACK_LIB.split(" ") if flag not in own)
+
+
+@contextlib.contextmanager
+def _with_lapack_flags() -> Iterator[None]:
+    whole, compiler.BLASLAPACK_LIB = compiler.BLASLAPACK_LIB, _lapack_flags()
+    try:
+        yield
+    finally:
+        compiler.BLASLAPACK_LIB = whole
 
 
 @contextlib.contextmanager
@@ -84,7 +109,7 @@ def _without_cell_sizes(mesh: Any) -> Iterator[None]:
 
 
 def _generate(comm: Any, expression: Any, parameters: dict[str, Any]) -> SplitKernels:
-    with host.steady_order(), _without_cell_sizes(expression.ufl_domain()):
+    with host.steady_order(), _with_lapack_flags(), _without_cell_sizes(expression.ufl_domain()):
         return SplitKernels.of(_host_compile_expression(expression, dict(parameters)))
 
 

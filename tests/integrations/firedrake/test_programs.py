@@ -1,6 +1,8 @@
 """Unchanged programs give the answers that Firedrake gives by itself."""
 
 import re
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,11 +23,12 @@ def seeds(first):
     return {rank: {"PYTHONHASHSEED": first + rank} for rank in (0, 1)}
 
 
-def traced(launch, log, **options):
+def traced(launch, log, python=sys.executable, **options):
     """Run the programs. Returns the answers, and rank 1's calls that name a file."""
     strace = ["strace", "--follow-forks", "--seccomp-bpf", "--trace=%file", f"--output={log}"]
+    start = ["sh", "-c", f'exec {shlex.quote(str(python))} "$@"']
     job = launch(
-        unchanged(PROGRAMS, "uneven"), prefix=lambda rank: strace if rank else [], **options
+        unchanged(PROGRAMS, "uneven"), prefix=lambda rank: strace * rank + start, **options
     )
     return job.reports, log.read_text().splitlines()
 
@@ -37,7 +40,11 @@ def cold(launch):
 
 @pytest.fixture(scope="module")
 def frozen(launch, cold):
-    return traced(launch, launch.folder / "frozen.log", env={"SPMD_FROZEN": 1}, rank_env=seeds(20))
+    """With the environment at another path, and with PETSc's log, neither of which was warmed."""
+    (moved := launch.folder / "moved").symlink_to(sys.prefix)
+    env = {"SPMD_FROZEN": 1, "PETSC_OPTIONS": "-log_view"}
+    python = moved / "bin" / "python"
+    return traced(launch, launch.folder / "frozen.log", python, env=env, rank_env=seeds(20))
 
 
 @pytest.mark.parametrize("run", ["cold", "frozen"])
