@@ -46,6 +46,10 @@ class _Summary:
 _remembered: dict[int, _Summary] = {}
 _named: dict[str, str] = {}  # the digests of elements, by `exact_name`
 
+# The digests of objects without free indices, for loops that build one form again and again.
+_by_outline: dict[object, str] = {}
+_MOST_OUTLINES, _MOST_OUTLINED = 128, 2000  # and the objects in one
+
 
 def key(obj: Any) -> object:
     """A digest of a form, expression, space, mesh, measure or element, else `NotImplemented`."""
@@ -121,13 +125,21 @@ def _summarize(obj: Any) -> _Summary | None:
         return _Summary(fingerprint(data), (), [])
     if "ufl" not in sys.modules:  # Basix and FIAT work without it
         return None
-    from spmdcache.languages.ufl.graph import Graph
+    from spmdcache.languages.ufl.graph import Graph, children_first, outline
     from spmdcache.languages.ufl.structure import is_symbolic
 
     if not is_symbolic(obj):
         return None
-    graph = Graph([obj])
+    found = children_first([obj])
+    known = outline(found) if len(found) <= _MOST_OUTLINED else None
+    if known and (digest := _by_outline.get(known[0])):
+        return _Summary(digest, *known[1:])
+    graph = Graph([obj], found)
     ((node, indices),) = graph.roots
+    if known and not indices:
+        if len(_by_outline) >= _MOST_OUTLINES:
+            _by_outline.clear()
+        _by_outline[known[0]] = node.digest
     order = "".join(f" {sorted(indices).index(count)}" for count in indices)
     summary = _Summary(node.digest + order, graph.serials, graph.metadata)
     summary.derived = [(place, part) for place, part in graph.derived if part is not obj]

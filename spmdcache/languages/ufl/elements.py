@@ -42,8 +42,10 @@ def class_name(obj: object) -> str:
 
 
 def exact_name(obj: Any) -> str | None:
-    """The `repr` of an element that it says all about: Basix's standard ones, blocked or mixed."""
+    """The `repr` of an element that it says all about, as of a standard family."""
     match class_name(obj):
+        case "finat.ufl.finiteelement.FiniteElement":
+            return repr(obj) if obj._quad_scheme is None else None
         case "basix.ufl._BasixElement":
             return None if obj._is_custom else repr(obj)
         case "basix.ufl._BlockedElement":

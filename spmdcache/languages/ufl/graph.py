@@ -8,7 +8,7 @@ children's free indices are the same one. Commutative operands are in the order 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice, permutations
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from spmdcache.languages.ufl.elements import is_derived
 from spmdcache.languages.ufl.structure import Serial, Structure, structure_of
 
 Numbers = tuple[int, ...]
+Found = list[tuple[Any, Structure]]
 
 _BINDERS = (classes.IndexSum, classes.ComponentTensor)
 _WITH_METADATA = (classes.Integral, Measure)
@@ -62,8 +63,8 @@ class Term(NamedTuple):
 class Graph:
     """The graph of several objects in one numbering; `roots` has a term for each."""
 
-    def __init__(self, objects: Sequence[Any]) -> None:
-        found = children_first(objects)
+    def __init__(self, objects: Sequence[Any], found: Found | None = None) -> None:
+        found = found or children_first(objects)
         serials = {structure.serial for _, structure in found if structure.serial}
         ordinals = _ordinals(serials)
         self.nodes: dict[str, Node] = {}
@@ -181,7 +182,37 @@ def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
 
 
-def children_first(roots: Sequence[Any]) -> list[tuple[Any, Structure]]:
+def outline(found: Found) -> tuple[Hashable, tuple[Serial, ...], list[dict[str, Any]]] | None:
+    """All that the digest of a graph follows from, with its serials and its metadata.
+
+    It is far quicker to make than the graph, and the same whenever a loop builds its form anew.
+    None for an object with a part of a user's class, or one that contains itself.
+    """
+    serials = {structure.serial for _, structure in found if structure.serial}
+    ordinals, places, rows = _ordinals(serials), dict[int, int](), list[Hashable]()
+    counts: list[int] = []  # of the indices, in the order of the rows
+    metadata = []
+    for obj, (label, children, serial) in found:
+        kind = type(obj)
+        if kind is classes.MultiIndex:
+            counts += [index.count() for index in obj.indices() if isinstance(index, classes.Index)]
+        elif kind is classes.Zero:
+            counts += obj.ufl_free_indices
+            label += str(obj.ufl_index_dimensions)
+        elif is_derived(obj):
+            return None
+        elif isinstance(obj, _WITH_METADATA):
+            metadata.append(obj.metadata())
+        operands = tuple(map(places.get, map(id, children)))
+        if None in operands:
+            return None
+        places[id(obj)] = len(rows)
+        rows.append((label, ordinals.get(serial), operands))  # type: ignore[arg-type]
+    order = {count: place for place, count in enumerate(sorted(set(counts)))}
+    return (*rows, *map(order.get, counts)), tuple(sorted(serials)), metadata
+
+
+def children_first(roots: Sequence[Any]) -> Found:
     """Each object once. By address, since `==` on UFL objects walks them or builds equations."""
     found = []
     seen: set[int] = set()

@@ -11,12 +11,14 @@ from ufl.core.base_form_operator import BaseFormOperator
 from ufl.core.external_operator import ExternalOperator
 from ufl.domain import MeshSequence
 from ufl.equation import Equation
+from ufl.finiteelement import AbstractFiniteElement
 from ufl.functionspace import AbstractFunctionSpace, BaseFunctionSpace
 from ufl.measure import Measure, MeasureProduct, MeasureSum
 from ufl.utils.counted import Counted
 
 from spmdcache.errors import UnkeyableError
 from spmdcache.keys import fingerprint, step_fingerprint
+from spmdcache.languages.ufl import key
 from spmdcache.languages.ufl.elements import class_name, is_a, is_derived
 
 Serial = tuple[str, int]
@@ -31,13 +33,16 @@ class Structure(NamedTuple):
     serial: Serial | None = None
 
 
+_elements: dict[str, Structure] = {}
+
+
 def structure_of(obj: Any) -> Structure:
     return _reader(obj.__class__)(obj)
 
 
 def is_symbolic(obj: Any) -> bool:
     """Whether `structure_of` knows this UFL object."""
-    return _reader(obj.__class__) not in (_value, _unknown_form)
+    return _reader(obj.__class__) not in (_element, _value, _unknown_form)
 
 
 @functools.cache
@@ -148,6 +153,13 @@ def _unknown_form(obj: Any) -> Structure:
     )
 
 
+def _element(obj: Any) -> Structure:
+    """`_value`, remembered by the element's own key: each new form would digest that again."""
+    if is_derived(obj) or type(digest := key(obj)) is not str:
+        return _value(obj)
+    return _elements.get(digest) or _elements.setdefault(digest, _value(obj))
+
+
 def _value(obj: Any) -> Structure:
     return Structure(step_fingerprint(obj) if is_derived(obj) else fingerprint(obj))
 
@@ -184,5 +196,6 @@ _READERS: list[tuple[Any, Callable[[Any], Structure]]] = [
     (classes.Mesh, _mesh),
     (BaseFunctionSpace, _space),
     (AbstractFunctionSpace, lambda obj: Structure(class_name(obj), obj.ufl_sub_spaces())),
+    (AbstractFiniteElement, _element),
     (object, _value),
 ]
