@@ -27,6 +27,7 @@ _PARTS = (
     "kernels",
     "spaces",
     "announced",
+    "multigrid",
     "forms",
     "slate",
     "wrappers",
@@ -36,6 +37,7 @@ _PARTS = (
 )
 
 _SEAMS = {
+    "finat.ufl:FiniteElementBase._ufl_hash_data_": "self",
     "firedrake:assemble": None,
     "firedrake.interpolation:compile_expression": "comm args kwargs",
     "firedrake.assemble:_make_global_kernel": "args kwargs",
@@ -48,16 +50,19 @@ _SEAMS = {
     ),
     "firedrake.assemble:ParloopBuilder.needs_unrolling": "self",
     "firedrake.assemble:ParloopFormAssembler": None,
+    "firedrake.dmhooks:coarsen": "dm comm",
     "firedrake.function:make_c_evaluate": "function c_name ldargs tolerance",
     "firedrake.functionspacedata:get_shared_data": "mesh ufl_element boundary_set",
     "firedrake.functionspaceimpl:RestrictedFunctionSpace.set_shared_data": "self",
     "firedrake.matrix_free.operators:ImplicitMatrixContext": None,
+    "firedrake.mg.embedded:TransferManager.is_native": "self element gdim op",
     "firedrake.mg.kernels:prolong_kernel": "expression Vf",
     "firedrake.mg.kernels:prolong_matrix_kernel": "Vc Vf",
     "firedrake.mg.kernels:restrict_kernel": "Vf Vc",
     "firedrake.pointquery_utils:src_locate_cell": "mesh tolerance",
     "firedrake.preconditioners.fdm:cache_generate_code": "kernel comm",
     "firedrake.preconditioners.patch:PatchCallable._local_kernel_code.func": "self",
+    "firedrake.projection:BasicProjector.assembler": None,
     "firedrake.slate.slac.compiler:compile_expression": "slate_expr compiler_parameters",
     "firedrake.solving_utils:_SNESContext.set_function": "self snes",
     "firedrake.supermeshing:assemble_mixed_mass_matrix": "V_A V_B",
@@ -83,6 +88,7 @@ _SEAMS = {
     "tsfc.driver:compile_expression_dual_evaluation": (
         "expression ufl_element domain interface parameters name"
     ),
+    "ufl.corealg.multifunction:MultiFunction._handlers_cache": None,
 }
 
 

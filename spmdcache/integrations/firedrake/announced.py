@@ -19,7 +19,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import ufl
-from firedrake import solving_utils, tsfc_interface, variational_solver
+from firedrake import projection, solving_utils, tsfc_interface, variational_solver
 from firedrake.matrix_free.operators import ImplicitMatrixContext
 from firedrake.ufl_expr import extract_domains
 
@@ -62,6 +62,16 @@ def announce(assembler: Any) -> None:
         _assemblers[serial] = assembler
 
 
+def announce_loops(comm: Any, kernels: list[Any]) -> None:
+    """For global kernels that come from no form. Call it on all ranks."""
+    host.memo_of(comm).setdefault(_NAME, []).extend(kernels)
+
+
+def is_worthwhile(comm: Any) -> bool:
+    """Whether there is a second core to do anything ahead of time."""
+    return bool(comm.size > 1 or host.spare_cores())
+
+
 @contextlib.contextmanager
 def forms_dealt(comm: Any, *args: Any) -> Iterator[None]:
     """For the block in which a form compiler must run."""
@@ -74,6 +84,7 @@ def global_kernels(comm: Any) -> list[Any]:
     """Collective. Compile all announced forms, and return the loops that will assemble them."""
     forms = _prefetch(comm, withdraw=True)
     found = [host.tentatively(comm, _NAME, functools.partial(_loops, each)) for each in forms]
+    found.append(host.memo_of(comm).pop(_NAME, None))
     return [kernel for kernels in found for kernel in kernels or ()]
 
 
@@ -189,6 +200,13 @@ def _solver_init(self: Any, *args: Any, **kwargs: Any) -> None:
             announce(operator._assemble_action.__self__)
 
 
+def _project(self: Any) -> Any:
+    """A projector would assemble its matrix before it makes the right-hand side's assembler."""
+    if type(self).rhs is projection.BasicProjector.rhs:
+        _ = self.assembler
+    return projection.ProjectorBase.project(self)
+
+
 ATTRIBUTES = {
     **{
         (cls, "__init__"): _announcing(cls.__init__)
@@ -196,5 +214,6 @@ ATTRIBUTES = {
     },
     **{(cls, "__init__"): _muted(cls.__init__) for cls in (_Context, ImplicitMatrixContext)},
     (_Context, "set_function"): _set_function,
+    (projection.BasicProjector, "project"): _project,
     (_Solver, "__init__"): _solver_init,
 }

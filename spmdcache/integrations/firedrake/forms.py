@@ -12,9 +12,10 @@ import firedrake
 import tsfc
 import ufl
 from firedrake import interpolation, tsfc_interface
+from ufl.corealg.traversal import traverse_unique_terminals
 
 from spmdcache import host
-from spmdcache.integrations.firedrake import announced
+from spmdcache.integrations.firedrake import announced, multigrid
 from spmdcache.integrations.firedrake.counters import split_now
 from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import Packed, SplitKernels
@@ -109,7 +110,10 @@ def _interpolation_key(
 
 
 _interpolation_kernel = generator(
-    _generate_interpolation, "compile_interpolation", key=_interpolation_key
+    _generate_interpolation,
+    "compile_interpolation",
+    key=_interpolation_key,
+    around_miss=multigrid.transfers_announced,
 )
 
 
@@ -123,7 +127,9 @@ def compile_interpolation(
     name: str | None = None,
 ) -> Any:
     parameters = settled(tsfc.default_parameters(), parameters)
-    split_now(ufl.algorithms.extract_coefficients(expression))
+    slots = expression.argument_slots() if isinstance(expression, ufl.Interpolate) else ()
+    operand = expression.ufl_operands[0] if slots else expression
+    split_now((*slots[:1], *traverse_unique_terminals(operand)))
     return _interpolation_kernel(comm, expression, ufl_element, domain, parameters, name)
 
 

@@ -52,7 +52,7 @@ def _is_plain(value: Any) -> bool:
     if type(value) is dict:
         return _is_plain((*value, *value.values()))
     if type(value) in (tuple, list):
-        return all(type(item) in _ATOMS or _is_plain(item) for item in value)
+        return _ATOMS.issuperset(map(type, value)) or all(map(_is_plain, value))
     return type(value) in _ATOMS
 
 

@@ -26,6 +26,7 @@ _OPTIONS = (
     "events",
 )
 
+_text_digest = functools.lru_cache(maxsize=1024)(fingerprint)  # each interpolation makes a kernel
 _host_key = LocalKernel._immutable_cache_key.func
 
 
@@ -115,8 +116,9 @@ def _kernel(parts: _Parts) -> Any:
 
 def key_with_code(kernel: Any, code: Any) -> str:
     """The key that `kernel` would have if this were its code."""
-    options = [getattr(kernel, name) for name in ("name", *_OPTIONS)]
-    return fingerprint(code) + fingerprint(abridged(options))
+    options = abridged([getattr(kernel, name) for name in ("name", *_OPTIONS)])
+    digest = _text_digest(options) if type(options) is str else fingerprint(options)
+    return fingerprint(code) + digest
 
 
 def _key(kernel: Any) -> str:

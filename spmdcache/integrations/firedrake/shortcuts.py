@@ -1,21 +1,28 @@
-"""Cheaper ways to what loopy spends time on. No check is left out, and the code is the same."""
+"""Cheaper ways to what loopy and UFL spend time on. No check is left out, and no result changes."""
 
 from __future__ import annotations
 
 import copyreg
 import dataclasses
+import functools
 import io
 import pickle
 from collections.abc import Callable
 from typing import Any
 
 import islpy
+from finat.ufl import FiniteElementBase
 from islpy import _monkeypatch
 from loopy import LoopKernel
 from loopy.codegen import control
+from ufl.corealg.multifunction import MultiFunction
 
 _host_constant = _monkeypatch._number_to_expr_like
+_host_element_hash, _host_bind_handlers = FiniteElementBase.__hash__, MultiFunction.__init__
+
 _classes: dict[str, type] = {}
+_element_hashes: dict[str, int] = {}
+_MOST_ELEMENTS = 1024
 
 
 def _constant(template: Any, number: Any) -> Any:
@@ -63,8 +70,31 @@ def dumps(code: Any) -> bytes:
     return file.getvalue()
 
 
+def _element_hash(element: Any) -> int:
+    """FInAT takes an MD5 digest each time, some fifty times in one assembly."""
+    text = element._ufl_hash_data_()
+    if (known := _element_hashes.get(text)) is None:
+        if len(_element_hashes) >= _MOST_ELEMENTS:
+            _element_hashes.clear()
+        known = _element_hashes[text] = _host_element_hash(element)
+    return known
+
+
+@functools.wraps(_host_bind_handlers)
+def _bind_handlers(self: Any) -> None:
+    """UFL binds a method for each of its classes, though most of them share a few."""
+    if not (known := MultiFunction._handlers_cache.get(type(self))):
+        _host_bind_handlers(self)
+        return
+    names, self._is_cutoff_type = known
+    methods = {name: getattr(self, name) for name in set(names)}
+    self._handlers, self._memoized_handler_cache = [*map(methods.get, names)], {}
+
+
 ATTRIBUTES = {
     (LoopKernel, "__hash__"): _hash,
     (_monkeypatch, "_number_to_expr_like"): _constant,
     (control, "dataclass"): _dataclass,
+    (FiniteElementBase, "__hash__"): _element_hash,
+    (MultiFunction, "__init__"): _bind_handlers,
 }

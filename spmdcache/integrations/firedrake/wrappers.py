@@ -73,7 +73,7 @@ def _generate(comm: Any, kernel: Any, code_key: str) -> str:
 @contextlib.contextmanager
 def _with_the_announced(comm: Any, needed: Any, code_key: str) -> Iterator[None]:
     """For the block in which a wrapper must be generated: make the others too, and compile all."""
-    if comm.size == 1 and not host.spare_cores():
+    if not announced.is_worthwhile(comm):
         yield
         return
     kernels = sorted(announced.global_kernels(comm), key=_cost, reverse=True)

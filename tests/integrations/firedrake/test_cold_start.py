@@ -5,12 +5,13 @@ import collections
 import pytest
 
 PROGRAM = """
-import os, threading
-from spmdcache.integrations.firedrake import install
+import os, sys, threading
+from spmdcache.integrations.firedrake import install, uninstall
 install()
 import firedrake as fd
 from firedrake import dx
 from firedrake.assemble import get_assembler
+from spmdcache.engine import prefetch
 from spmdcache.integrations.firedrake import kernels, wrappers
 from spmdcache.keys import content_digest
 from spmdcache.native import toolchain
@@ -57,7 +58,28 @@ except ValueError as error:
 kernel = explicit._ctx._assembler_jac.local_kernels[0][0].kinfo.kernel
 seen["is unpickled"] = "code" in vars(kernel)
 seen["key holds"] = kernel.cache_key[0] == kernels.key_with_code(kernel, kernel.code)
-report(dict(seen, made=made, cores=len(os.sched_getaffinity(0))))
+seen.update(made=made[:], cores=len(os.sched_getaffinity(0)))
+
+if "multigrid" in sys.argv:
+    made.clear()
+    P = fd.FunctionSpace(fd.MeshHierarchy(mesh, 1)[-1], "CG", 1)
+    p, q = fd.Function(P), fd.TestFunction(P)
+    cycles = {"snes_type": "ksponly", "ksp_rtol": 1e-12, "pc_type": "mg"}
+    problem = fd.NonlinearVariationalProblem((p - 2) * q * dx, p)
+    seen["rounds"] = rounds = []
+    deal = prefetch._Round._choose
+    prefetch._Round._choose = lambda self: rounds.append(len(tasks := deal(self))) or tasks
+    fd.NonlinearVariationalSolver(problem, solver_parameters=cycles).solve()
+    seen["multigrid"] = [p.dat.data_ro.min(), p.dat.data_ro.max(), len(made)]
+    coarse = fd.FunctionSpace(fd.mg.utils.get_level(P.mesh())[0][0], "CG", 1)
+    nodes = [fd.mg.utils.physical_node_locations(W).dat for W in (P, coarse)]
+    seen["positions"] = [each.data_ro_with_halos.max() for each in nodes]
+
+loop = explicit._ctx._assembler_jac._parloops[0].global_kernel
+source = wrappers.generate_code(loop, mesh.comm)
+uninstall()
+seen["is as without shortcuts"] = source == wrappers._host_generate_code(loop, mesh.comm)
+report(seen)
 """
 # The explicit solver's residual and matrix, the implicit one's residual, and x**2.
 KERNELS = 4
@@ -65,7 +87,7 @@ KERNELS = 4
 
 @pytest.fixture(scope="module")
 def cold(launch):
-    return launch(PROGRAM).reports
+    return launch(PROGRAM, args=["multigrid"]).reports
 
 
 def times_made(reports):
@@ -89,6 +111,19 @@ def test_answers_are_right_and_an_error_waits_for_the_call_that_needs_the_kernel
     for report in cold:
         assert [report["solution"], report["third"]] == pytest.approx([3, 1 / 3])
         assert "cannot contain a ReferenceNormal" in report["error"]
+
+
+def test_multigrids_transfers_are_dealt_together_and_their_rehearsal_leaves_nothing(cold):
+    # Two forms; their wrappers; then nodes' positions, injection, restriction and prolongation.
+    assert cold[0]["rounds"] == [2, 2, 4]
+    assert sum(report["multigrid"][2] for report in cold) == 2 * (2 + 4)
+    for report in cold:
+        assert report["multigrid"][:2] == pytest.approx([2, 2])
+        assert report["positions"] == [1, 1]
+
+
+def test_a_wrapper_is_the_one_that_firedrake_alone_generates(cold):
+    assert [report["is as without shortcuts"] for report in cold] == [True, True]
 
 
 def test_a_warm_run_neither_unpickles_nor_keys_a_loopy_kernel(launch, cold):
