@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import copy
 import functools
@@ -101,6 +102,8 @@ class Call(Request):
         for token in tokens[len(self._names) :]:
             if type(token) is str:
                 parts["arguments' classes"] = text_part(token)
+            elif type(token) is tuple:
+                parts["which like objects in the arguments are one"] = Part(token[0], "")
             else:
                 parts["arguments' shared UFL objects"] = Part(hexdigest(token), "")
         if self.policy.together:
@@ -159,6 +162,7 @@ class Call(Request):
             self._warn_of(changes)
         if not changes or self.policy.together:
             inherit(record.inputs)
+            self.value = record.result_for(entry.value, self.found)
             return None
         own = Call(self.producer, self.args, self.kwargs, self.comm, self._lookup)
         own._was_stale = True
@@ -193,6 +197,8 @@ class Call(Request):
         record = Record(subject, inputs) if subject and inputs else None
         if record and self.policy.strict and self.uses_disk:
             record.changed_files()
+        if record:
+            self.value = record.adopt(self.value, self.found)
         doubt = record.quick_check() if record else None
         entry = MemoryEntry(self.value, self.key, verified, None, record, doubt)
         memory.put(self.slot, entry, size)
@@ -206,6 +212,13 @@ class Call(Request):
         parts = {**self.parts, **self._provenance}
         for name in self.code.loose if self.producer.subject else ():
             parts.pop(name, None)
+        # The arguments' digests cover these. They are there so that a miss can name them.
+        inner = collections.defaultdict(set)
+        for code in self.found.readings if self.producer.subject else ():
+            for name, part in code.parts.items():
+                inner[f"{name} (through an argument)"].add(part)
+        for name, found in inner.items():
+            parts[name] = Part(_digest_of(found), min(part.shown for part in found))
         return parts
 
     @property
@@ -300,7 +313,7 @@ class Call(Request):
             raise
         self._find_effects(generation, outline)
         if generation is not None:
-            self._own_inputs = generation.inputs
+            self._own_inputs = generation.inputs | generation.returned(outputs[1])
             for name, reason in list(generation.problems.items())[:1]:
                 self.unstored_because = (
                     f"{name} cannot be keyed ({reason}). Name it in ignore=[...] if it cannot "
@@ -451,6 +464,10 @@ class Call(Request):
         if options.canonical == "compare":
             return canonical.canonicalize(code)
         return canonical.for_comparison(code) if options.canonical is True else code
+
+
+def _digest_of(parts: Iterable[Part]) -> str:
+    return hexdigest(ascii(sorted({part.digest for part in parts})).encode())
 
 
 def _will_recur(error: BaseException) -> bool:

@@ -87,6 +87,8 @@ class CachedFunction(Producer):
             encoder.related += code.related
             if relations := encoder.relations():
                 tokens.append(relations)
+        if pattern := encoder.individuals.pattern(inputs):
+            tokens.append((pattern,))
         if classes:
             tokens.append(", ".join(label(cls).strip() for cls in classes))
         return (self.token, code.digest, tuple(tokens)), code, names, inputs, encoder

@@ -119,7 +119,8 @@ def _find(request: Request, context: Context) -> MemoryEntry | None:
 
 def _serve(request: Request, entry: MemoryEntry | None, origin: Origin | None) -> None:
     assert entry is not None
-    request.entry, request.value, request.own = entry, entry.value, request.divergent(entry)
+    request.entry, request.value = entry, entry.value
+    request.own = request.divergent(entry)
     if request.own is None and not ((outbox := request.outer_outbox) and outbox.is_early):
         observers.served(request, origin)
 

@@ -30,6 +30,7 @@ from spmdcache.keys.definitions import (
     members,
     name_of,
 )
+from spmdcache.keys.individuals import Individuals, is_individual
 from spmdcache.keys.namespaces import UNBOUND, Attributes, Binding, holder_of, own_names
 from spmdcache.keys.origin import is_installed
 from spmdcache.keys.parts import Part, changed_parts, combine, hexdigest
@@ -108,7 +109,7 @@ class Identity:
 class KeyEncoder(CodeEncoder):
     """Digests arguments. A function among them is read afresh, like any other argument."""
 
-    __slots__ = ("_ignore", "owners", "readings", "roots")
+    __slots__ = ("_ignore", "individuals", "owners", "readings", "roots")
 
     def __init__(self, ignore: frozenset[str] = frozenset()) -> None:
         super().__init__()
@@ -116,6 +117,11 @@ class KeyEncoder(CodeEncoder):
         self.readings: tuple[CodeFingerprint, ...] = ()
         self.roots: tuple[object, ...] = ()  # where the record starts, beside the function
         self.owners: list[object] = []  # of cached properties, which the record follows
+        self.individuals = Individuals()
+
+    def has_digested(self, value: object, digest: bytes | None) -> None:
+        if self.thorough and not self.for_host and is_individual(type(value)):  # type: ignore[arg-type]
+            self.individuals.add(value, digest)
 
     def _expand(self, value: object) -> bytes | Node:
         if cached_properties(type(value)) and not is_registered(value):  # type: ignore[arg-type]

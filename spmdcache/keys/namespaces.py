@@ -12,6 +12,7 @@ from typing import Any
 from spmdcache.keys.access import Item
 from spmdcache.keys.attributes import optional, slots
 from spmdcache.keys.bytecode import Name
+from spmdcache.keys.getters import Constants, Getter
 from spmdcache.keys.origin import is_installed, package_of
 
 UNBOUND: Any = object()
@@ -89,7 +90,7 @@ def _stored(holder: object, name: str, default: object) -> object:
 
 def holder_of(namespace: Namespace) -> Any:
     """The object whose identity stands for a namespace."""
-    return namespace.holder if isinstance(namespace, (Cell, Attributes)) else namespace
+    return namespace.holder if isinstance(namespace, (Cell, Attributes, Getter)) else namespace
 
 
 def own_names(owner: object) -> dict[Any, Any] | None:
@@ -117,6 +118,8 @@ def is_own_module(value: object) -> bool:
 def step_into(owner: object, step: str | Item) -> tuple[Namespace, Any] | None:
     """Where `owner.step` or `owner[step]` is stored, if reading it runs no code."""
     cls: Any = type(owner)
+    if isinstance(step, Item) and type(step.key) is Constants:
+        return (Getter(owner), step.key) if type(owner) is types.FunctionType else None
     if isinstance(step, Item):
         methods = ("__getitem__", "get", "__contains__")
         if not issubclass(cls, dict) or any(getattr(cls, m) != getattr(dict, m) for m in methods):
@@ -128,7 +131,7 @@ def step_into(owner: object, step: str | Item) -> tuple[Namespace, Any] | None:
         return (names, step) if is_own_module(owner) and step in (names or ()) else None
     if issubclass(cls, threading.local):
         return None
-    is_instance = not issubclass(cls, type) and not is_library_code(owner)
+    is_instance = not issubclass(cls, type) and (not is_library_code(owner) or is_bag(cls))
     if is_instance and (step == "__class__" or (step == "__dict__" and names is not None)):
         return Attributes(owner), step
     if names is None or step not in names:
@@ -138,6 +141,14 @@ def step_into(owner: object, step: str | Item) -> tuple[Namespace, Any] | None:
         own = not is_installed(package_of(owner.__module__))
         return (names, step) if own and not hasattr(type(names[step]), "__get__") else None
     return None if hasattr(type(getattr(cls, step, None)), "__get__") else (names, step)
+
+
+def is_bag(cls: type) -> bool:
+    """Whether it is one of the standard library's classes that only hold attributes."""
+    return (cls.__module__, cls.__name__) in (
+        ("types", "SimpleNamespace"),
+        ("argparse", "Namespace"),
+    )
 
 
 def is_library_code(value: object) -> bool:

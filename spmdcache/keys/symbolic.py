@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from spmdcache.keys.attributes import attributes, declared, is_known, optional, slots
+from spmdcache.keys.attributes import added_classes, attributes, declared, is_known, optional, slots
 from spmdcache.keys.collection import cache_by_class
 from spmdcache.keys.memos import is_memo
 
@@ -19,6 +19,15 @@ _EXACT = ("Symbol", "Dummy", "Integer", "Rational", "Float")
 def is_expression(cls: type) -> bool:
     basic = sys.modules.get("sympy.core.basic")
     return basic is not None and issubclass(cls, basic.Basic)
+
+
+def forget_results_of_added_classes() -> None:
+    """SymPy's cache would keep a user's `eval` from running, and so from being recorded."""
+    sympy: Any = sys.modules.get("sympy")
+    bases = (getattr(sympy, name, None) for name in ("Basic", "Expr", "Function", "Symbol"))
+    derived: list[Any] = [cls for base in bases if base for cls in type.__subclasses__(base)]
+    if any(map(added_classes, derived)):
+        sympy.core.cache.clear_cache()
 
 
 @cache_by_class

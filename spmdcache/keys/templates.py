@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from spmdcache.keys.attributes import optional
+from spmdcache.keys.origin import is_installers
 
 ALWAYS = ("source", "imports", "default_filters", "strict_undefined")
 _DEFAULTS = {
@@ -50,6 +52,20 @@ def loaded(engine: Any) -> dict[Any, Any]:
     cache = vars(engine).get("cache", vars(engine).get("_collection"))
     table = optional(cache, "_mapping") if not isinstance(cache, dict) else cache
     return {} if table is None else table
+
+
+def files_behind(values: Iterable[Any]) -> Iterator[tuple[str, bool]]:
+    """The files of the templates among these or loaded by them, and whether each is current."""
+    for value in values:
+        bases = {(base.__module__, base.__name__) for base in type(value).__mro__}
+        if bases & {*ENGINES, ("mako.template", "Template")}:
+            engine = optional(value, "environment") or optional(value, "lookup") or value
+            for each in (value, *loaded(engine).values()):
+                path = optional(each, "filename")
+                if isinstance(path, str) and os.path.isfile(path) and not is_installers(path):
+                    # One that is to be reloaded is read again by whichever generation needs it.
+                    is_kept = each is value or optional(engine, "auto_reload") is False
+                    yield path, not is_kept or getattr(each, "is_up_to_date", True)
 
 
 def options(template: Any) -> dict[str, Any]:

@@ -147,6 +147,9 @@ class Encoder:
     def stands_for(self, value: object) -> None:
         """Hear of a class or an object whose digest leaves out some of its code or state."""
 
+    def has_digested(self, value: object, digest: bytes | None) -> None:
+        """Hear of an object that went by its attributes. One in a cycle has no digest."""
+
     def digest(self, value: object) -> bytes:
         if atom := ATOMS.get(type(value)):
             return atom(value)
@@ -192,6 +195,8 @@ class Encoder:
                 digest = b"(" + sha256(frame.node.tag + b":" + b"".join(digests)).digest()
                 if frame.members:
                     self.related.append(Unordered(frame.members))
+                if frame.node.tag.startswith(b"object"):
+                    self.has_digested(frame.value, None if frame.cyclic else digest)
                 stack.pop()
                 if not stack:
                     return digest

@@ -1,5 +1,6 @@
 """What a generation really used, within one process. A new job is `cache_clear()`."""
 
+import abc
 import collections
 import contextvars
 import cProfile
@@ -613,3 +614,83 @@ def test_an_override_counts_although_a_setter_that_never_runs_has_its_name():
     assert kernel() == (2, False)
     del Scheme.order
     assert from_disk(kernel) == ((1, False), True)
+
+
+def test_what_the_program_adds_to_a_list_that_generations_fill_counts():
+    for includes, add in (([], list.append), (set(), set.add)):
+
+        def plain():
+            if "math.h" not in includes:  # noqa: B023
+                (includes.append if type(includes) is list else includes.add)("math.h")  # noqa: B023
+            return sorted(includes)  # noqa: B023
+
+        kernel = cached(plain)
+        assert [kernel(), kernel(), kernel.cache_info().misses] == [["math.h"], ["math.h"], 1]
+        add(includes, "omp.h")
+        assert kernel() == ["math.h", "omp.h"]
+        includes.clear()
+        assert from_disk(kernel) == (["math.h"], True)
+
+
+def test_a_class_that_is_registered_late_counts():
+    class Scalar(abc.ABC):  # noqa: B024
+        pass
+
+    kernel = cached(lambda: issubclass(range, Scalar))
+    assert not kernel()
+    Scalar.register(range)
+    assert kernel()
+
+
+def test_settings_that_shape_the_text_of_numbers_count():
+    table = cached(lambda: np.array2string(np.array([1 / 3])))
+    third = cached(lambda: str(decimal.Decimal(1) / 3))
+    for digits in (2, 4):
+        with np.printoptions(precision=digits), decimal.localcontext(prec=digits):
+            assert (table(), third()) == (f"[0.{'3' * digits}]", f"0.{'3' * digits}")
+
+
+class Options(dict):
+    def __getattr__(self, name):
+        return self[name]
+
+
+class Settings:
+    def __init__(self, **values):
+        self._values = values
+
+    def get(self, name, default=None):
+        return self._values.get(name, default)
+
+    def option(self, name):
+        return self._values[name]
+
+
+def test_a_getter_with_a_constant_reads_one_entry():
+    params, options, settings = {"n": 1, "t": 0}, Options(n=1, t=0), Settings(n=1, t=0)
+    args = types.SimpleNamespace(n=1, t=0)
+
+    def option(name):
+        return params[name]
+
+    def plain():
+        attributes = getattr(args, "n", 0), getattr(args, "m", 0)
+        return option("n"), options.n, settings.get("n"), settings.option(name="n"), *attributes
+
+    kernel, any_entry = cached(plain), cached(lambda name: option(name) + option("n"))
+    tables = (params, options, settings._values, vars(args))
+    for table in tables:
+        assert (kernel(), any_entry("t")) == (plain(), params["t"] + 1)
+        table["t"] = 1
+    assert kernel.cache_info().misses == 1
+    for table, name in [*((each, "n") for each in tables), (vars(args), "m")]:
+        table[name] = 2
+        assert kernel() == plain()
+
+
+def test_a_miss_names_the_code_behind_an_argument(caplog):
+    kernel = cached(lambda flux: flux())
+    for scale in (1, 2):
+        with configure(log="info"):
+            assert kernel(lambda: scale) == scale  # noqa: B023
+    assert "captured scale (through an argument): 1 -> 2" in caplog.text

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import os
 import signal
 import time
@@ -279,3 +280,14 @@ def test_what_one_generator_adds_another_reads_on_every_rank(comm, caplog):
         assert [header(), declare("u"), header(), declare("p"), header()][::2] == ["", "u", "u p"]
         assert declarations == ["u", "p"]
     assert len(caplog.messages) == 2 * (comm.rank == 0)
+
+
+def test_generators_may_draw_from_one_counter(comm):
+    numbers = itertools.count()
+
+    def fresh(n):
+        return f"t{next(numbers)}"[0] * n
+
+    for version in range(2):
+        kernel = cached(fresh, comm=comm, version=version)
+        assert [kernel(1), *kernel.map([2, 3, 4])] == ["t", "tt", "ttt", "tttt"]

@@ -16,8 +16,10 @@ from os import stat
 from pathlib import Path
 from unittest import mock
 
+import jinja2
 import mako.template
 import pytest
+import sympy
 
 from spmdcache import cached, compile_c
 
@@ -329,3 +331,65 @@ def test_line_numbers_count_for_code_that_asks_for_them():
         write("outside_lines.py", "# comment\n" * comments + source)
         forget_modules()
         assert cached(importlib.import_module("outside_lines").line)() == comments + 1
+
+
+REFLECTING = """
+from __future__ import annotations
+import inspect, sys, typing
+BLOCK = {0}
+real = {1}
+def flux(a: real): pass
+def fill(text): return text.format(**sys._getframe(1).f_globals)
+def by_hint(): return typing.get_type_hints(flux)["a"].__name__
+def by_function(): return flux.__globals__["BLOCK"]
+def by_module(): return inspect.getmodule(flux).BLOCK
+def by_frame(): return fill("{{BLOCK}}")
+"""
+
+
+@pytest.mark.parametrize("name", ["by_hint", "by_function", "by_module", "by_frame"])
+def test_a_global_that_is_found_by_a_text_counts(name):
+    for values in [(4, "float"), (16, "int")]:
+        write("outside_reflecting.py", REFLECTING.format(*values))
+        forget_modules()
+        plain = getattr(importlib.import_module("outside_reflecting"), name)
+        assert cached(plain)() == plain()
+
+
+def test_a_link_that_is_resolved_counts():
+    kernel = cached(lambda: Path("current/t").resolve().read_text())
+    for target in "ab":
+        write(f"{target}/t", target)
+        Path("current").unlink(missing_ok=True)
+        Path("current").symlink_to(target)
+        assert from_disk(kernel) == (target, False)
+
+
+@pytest.mark.parametrize("preloaded", [False, True])
+def test_a_template_behind_a_key_counts(preloaded):
+    class Backend:
+        def __init__(self):
+            self.env = jinja2.Environment(loader=jinja2.FileSystemLoader("t"), auto_reload=False)
+            self.template = self.env.get_template("a") if preloaded else None
+
+        @cached(key=lambda self, n: n)
+        def render(self, n):
+            return (self.template or self.env.get_template("a")).render(n=n)
+
+    for text in ("a", "bb"):
+        write("t/a", text + "{{ n }}")
+        Backend.render.cache_clear()
+        assert [*map(Backend().render, (1, 2))] == [f"{text}1", f"{text}2"]
+
+
+def test_sympys_cache_does_not_hide_the_users_code(monkeypatch):
+    class Power(sympy.Function):
+        @classmethod
+        def eval(cls, x):
+            return x ** int(os.environ["B11"])
+
+    kernel = cached(lambda n: str(n * Power(sympy.Symbol("x"))))
+    for power in "23":
+        monkeypatch.setenv("B11", power)
+        sympy.core.cache.clear_cache()
+        assert [kernel(1), kernel(2)] == [f"x**{power}", f"2*x**{power}"]

@@ -30,9 +30,12 @@ def named(command: Sequence[Any], folder: Any) -> Iterator[tuple[str, str]]:
             words += map(os.path.expanduser, lexer)
         words += re.split(_OPERATORS, script)
         patterns += filter(glob.has_magic, re.split(_OPERATORS, _QUOTED.sub(" ", script)))
-    for word, following in itertools.pairwise(words):
+    for word, following in itertools.pairwise(words[:]):
         if word in ("cd", "pushd", "-C") and os.path.isdir(os.path.join(folders[-1], following)):
             folders.append(os.path.join(folders[-1], following))
+        elif word == "-m":  # a module of the user's, for Python
+            module = following.replace(".", os.sep)
+            words += f"{module}.py", os.path.join(module, "__main__.py")
     # An option may hold a file: --file=a, -fa, -Wl,a or @a.
     words += [word[2:] for word in words if word.startswith("-")]
     words += [part for word in words for part in re.split("[=,@]", word)]

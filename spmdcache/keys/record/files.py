@@ -52,6 +52,10 @@ def _matches(paths: Iterable[str]) -> str:
     return text_part(ascii(found)).digest if found else ""
 
 
+def _link(path: str) -> str:
+    return os.readlink(path) if os.path.islink(path) else ""
+
+
 def _kind(path: str) -> str:
     return "a folder" if os.path.isdir(path) else "a file" if os.path.exists(path) else ""
 
@@ -83,6 +87,7 @@ ON_PATHS = {
     "glob": _glob,
     "Path.glob": _path_glob,
     "path": _kind,
+    "link": _link,
     "code in": _code,
 }
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+import operator
+import os
 import posix
 import sys
 import types
@@ -12,14 +14,16 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from spmdcache.keys import symbolic, templates
 from spmdcache.keys.access import nested
 from spmdcache.keys.attributes import attributes
 from spmdcache.keys.code import Identity, KeyEncoder
+from spmdcache.keys.contents import file_digest
 from spmdcache.keys.definitions import is_importable, is_own_class
 from spmdcache.keys.namespaces import UNBOUND, holder_of, is_library_code, is_own_module
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.parts import Input
-from spmdcache.keys.record import files, history, leaves, variables
+from spmdcache.keys.record import aliases, files, history, leaves, variables
 from spmdcache.keys.record.caches import Caches
 from spmdcache.keys.record.properties import Properties
 from spmdcache.keys.record.recorder import Recorder
@@ -80,6 +84,7 @@ class Generation:
         self._properties = Properties(self._found.owners)
         if not self._subject.identity.binds_defaults or self._found.roots:
             self._extend_to_classes()
+        symbolic.forget_results_of_added_classes()
         self._recorder = Recorder(self)
         objects = {n: each for n, each in self._named.items() if type(each).__weakrefoffset__}
         layouts = {name: _layout(each) for name, each in objects.items()}
@@ -90,6 +95,12 @@ class Generation:
                 if (new := _layout(objects[name])) != old:
                     self.changed_attributes[name] = [a for a in new if new[a] != old.get(a)]
             self._conclude([*objects.values()], [objects[name] for name in self.changed_attributes])
+
+    def returned(self, result: object) -> dict[Input, str]:
+        """Where the result holds objects of the arguments and the captures."""
+        if self._is_closed:
+            return {}
+        return aliases.returned(result, aliases.own_objects(self._found, self._after))
 
     def _extend_to_classes(self) -> None:
         """`key=` and `register_key` stand for data, not for the classes of the objects in it."""
@@ -106,6 +117,10 @@ class Generation:
 
     def ignores(self, code: types.CodeType) -> bool:
         return id(code) in self._ignored_code and not self.covers(code)
+
+    def owns(self, path: str) -> bool:
+        folders = (self._subject.project, files.working_folder())
+        return any(folder and path.startswith(folder + os.sep) for folder in folders)
 
     def uses(self, packages: set[str]) -> bool:
         return any(packages & each.packages for each in self._before) or bool(
@@ -169,11 +184,18 @@ class Generation:
                 break
         self.inputs = {**behind, **read, **self._modules, **inputs_of(after)}
         self.inputs |= self._subject.packages(after.packages | recorder.packages, self._found)
-        self.inputs |= self._subject.anchors(self.inputs)
         unsettled = {name for name in after.problems if Input("unkeyable", name) in self.inputs}
         unsettled |= after.problems.keys() - after.states.keys()
         self.problems = {name: after.problems[name] for name in sorted(unsettled)}
         self.problems |= recorder.problems
+        self._after = after
+        if state := aliases.which(self._found, after):
+            self.inputs[aliases.WHICH] = state
+        for path, is_current in templates.files_behind(self._objects_behind_keys()):
+            self.inputs.setdefault(Input("file", path), file_digest(path))
+            if not is_current:
+                self.problems[f"file {path}"] = "an older text of it is loaded"
+        self.inputs |= self._subject.anchors(self.inputs)
         self.problems.update(self._caches.outdated())
         self.inputs |= self._properties.inputs(after.may_read, self.problems)
         for name, (stream, unread) in [*self._streams.items()]:
@@ -185,6 +207,11 @@ class Generation:
                     f"the files that it looks at are only seen if it is called as os.{function}"
                 )
                 self.problems[probe.place.name] = reason
+
+    def _objects_behind_keys(self) -> Iterator[Any]:
+        """Those in the arguments for which `key=` or `register_key` stands."""
+        objects = _objects_in(self._arguments)
+        return (each for each in objects if not any(each is root for root in self._found.roots))
 
     def _variables_named(self) -> Iterator[Input]:
         """Code that goes through the environment picks from it by the names that it holds."""
@@ -223,6 +250,12 @@ class Generation:
         elif kind == "log":
             if len(holder) == was:
                 return
+        elif kind == "sequence":
+            given, items = was
+            if len(holder) == len(items) and all(map(operator.is_, holder, items)):
+                return
+            if not any(each.holder is holder for each in self.changes):  # the earliest look counts
+                (past := history.history_of(holder)).leave_items(given)
         elif was[1]():
             return
         elif (past := history.history_of(holder)).initial is None:

@@ -7,6 +7,7 @@ entry of a memo, must not count as an input. What the program does to the same o
 from __future__ import annotations
 
 import itertools
+import operator
 import os
 import weakref
 from collections.abc import Hashable
@@ -16,6 +17,8 @@ from spmdcache.keys.parts import Input
 
 # How many entries of a memo are followed: the first, the named ones, and a generation's own.
 _FIRST, _NAMED, _LATEST = 32, 1024, 8
+
+Items = tuple[Any, ...]
 
 WHOLE: Any = object()  # in place of a key: the container itself
 
@@ -40,6 +43,24 @@ class History:
         self._known: set[Hashable] = set()
         self._followed: dict[Hashable, None] = {}
         self._latest: list[Hashable] = []
+        # Of a list or a set: the program's own items, and all items when it was last looked at.
+        self._items: tuple[Items, Items] | None = None
+
+    def given_items(self, now: Items) -> Items:
+        """The program's own items. What has changed since the last look is its doing."""
+        given, last = self._items or (now, now)
+        if isinstance(self.holder, set):
+            given = tuple(set(now) - (set(last) - set(given)))
+        elif len(now) >= len(last) and all(map(operator.is_, now, last)):
+            given += now[len(last) :]
+        else:
+            given = now
+        self._items = given, now
+        return given
+
+    def leave_items(self, given: Items) -> None:
+        """A generation has changed the items, of which these were the program's."""
+        self._items = given, tuple(self.holder)
 
     def followed(self, *, every_name: bool) -> list[Hashable]:
         """The keys of a memo whose entries are inputs. The cost does not grow with the memo."""

@@ -205,6 +205,7 @@ def _wrappers() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
         return module
 
     yield from (_wrap(os, name, "stat") for name in ("stat", "lstat", "access"))
+    yield _wrap(os, "readlink", "readlink")
     yield _wrap(os, "getcwd", "getcwd")
     yield _wrap(inspect, "findsource", "source")
     yield _wrap(linecache, "getlines", "lines")

@@ -17,6 +17,7 @@ from spmdcache.keys import templates
 from spmdcache.keys.access import Item, Path, spell
 from spmdcache.keys.attributes import optional, slots
 from spmdcache.keys.code import Identity, is_ignored
+from spmdcache.keys.individuals import is_individual
 from spmdcache.keys.namespaces import (
     UNBOUND,
     Attributes,
@@ -179,6 +180,7 @@ class ObjectWalk(Snapshot):
             return kind
         if id(value) in self._seen:
             return self._seen[id(value)][1]
+        self._name_individuals([value], place)
         visit = self._visitor(value)
         if visit is None:
             state = self._leaf(value, place)
@@ -188,6 +190,12 @@ class ObjectWalk(Snapshot):
             queue.append(lambda: visit(value, place))
         self._seen[id(value)] = (value, state)
         return state
+
+    def _name_individuals(self, values: Iterable[object], place: Place) -> None:
+        for at, value in enumerate(values if place.entry is None else ()):
+            if is_individual(cls := type(value)) and not is_definition(value):  # type: ignore[arg-type]
+                self.individuals.setdefault(id(value), (value, f"{place.name} {at}"))
+                self.individual_classes.add(cls)
 
     def _stream(self, stream: Any, place: Place) -> None:
         """One that could be read. Only now is all the code known that may do so."""
@@ -233,6 +241,8 @@ class ObjectWalk(Snapshot):
 
     def _leaf(self, value: Any, place: Place) -> str:
         """An object that only the key's own rules can read."""
+        if hasattr(type(value), "__next__") and not self.words.isdisjoint(("next", "__next__")):
+            self.written.add(place.word)
         if self._is_changed_by_generations(value, place, lambda: self._digest(value, place)):
             return "changed by generations"
         state = self._digest(value, place)
@@ -281,9 +291,6 @@ class ObjectWalk(Snapshot):
             past.initial = state()
         if type(value) is not itertools.count and place.entry is None:
             self.initial[place.name] = past.initial
-        if isinstance(value, SEQUENCES):
-            self.probes.append(Probe("log", value, WHOLE, len(value), place))
-            self.watches.rest.sizes.append((value, len(value)))
         return True
 
     def _object(self, value: Any, place: Place) -> None:
@@ -315,16 +322,30 @@ class ObjectWalk(Snapshot):
 
     def _items(self, value: Any, place: Place) -> str:
         if isinstance(value, (set, frozenset)):
+            for each in value if place.entry is None else ():  # twins in it share a name
+                if is_individual(type(each)):  # type: ignore[arg-type]
+                    self._name_individuals([each], place.at(self._digest(each, place)))
             return self._digest(frozenset(value), place)
         return self._states(list(value), place)
 
     def _sequence(self, value: Any, place: Place) -> None:
-        if not self._is_changed_by_generations(value, place, lambda: self._items(value, place)):
-            items, state = tuple(value), self._items(value, place)
-            self._note(place.at("[...]"), state)
-            self._watch(place, len(items) + 1).contents.append((value, items))
-            test = functools.partial(_has_items, value, items)
-            self.probes.append(Probe("object", value, WHOLE, (state, test), place))
+        """What generations have put into it does not count."""
+        past = history.find(value)
+        is_known = past and past.writers and self.may_write(place, past.writers.get(WHOLE, set()))
+        if is_filled := is_known or Input("filled", place.name) in self._plan:
+            self._mark("filled", place, history.history_of(value))
+        given, items = self._probe_items(value, place)
+        counted = given if is_filled else items
+        state = self._items(set(counted) if isinstance(value, set) else counted, place)
+        self._note(place.at("[...]"), state)
+        self._watch(place, len(items) + 1).contents.append((value, items))
+
+    def _probe_items(self, value: Any, place: Place) -> tuple[history.Items, history.Items]:
+        """The items that the program has put there, and all of them."""
+        items, past = tuple(value), history.find(value)
+        found = past.given_items(items) if past else items, items
+        self.probes.append(Probe("sequence", value, WHOLE, found, place))
+        return found
 
     def _dict(
         self, table: dict[Any, Any], place: Place, *, attributes: bool, lazy: Iterable[str] = ()
@@ -340,6 +361,7 @@ class ObjectWalk(Snapshot):
         kind: Any = collections.OrderedDict if isinstance(table, collections.OrderedDict) else dict
         pairs = list(kind.items(table))
         keys = tuple(key for key, _ in pairs)
+        self._name_individuals(keys, whole)
         self.probes.append(Probe("dict", table, WHOLE, pairs, place))
         self._watch(place, len(keys) + 1).contents.append((kind.keys(table), keys))
         if len(pairs) > ENTRIES_NAMED and not attributes:
@@ -347,7 +369,11 @@ class ObjectWalk(Snapshot):
             self._watch(place, len(keys)).contents.append((kind.values(table), values))
             self._note(whole, self._digest(keys, place) + self._states(values, place))
             return
-        inner = [(key, self._inside(place, key, attributes)) for key in keys]
+        inner, taken = [], collections.Counter[str]()
+        for key in keys:  # objects that look alike are still different keys
+            each = self._inside(place, key, attributes)
+            inner.append((key, each.at("'" * taken[each.name])))
+            taken[each.name] += 1
         shown = (
             each.name for _, each in inner if not is_ignored(as_written(each.name), self._ignore)
         )
@@ -439,10 +465,6 @@ class ObjectWalk(Snapshot):
         if "root_render_func" not in settings:
             table = templates.loaded(engine)
             self._memo(table, place.at(".cache"), place.at(".cache[...]"), is_pure=True)
-
-
-def _has_items(collection: Any, items: tuple[Any, ...]) -> bool:
-    return len(collection) == len(items) and all(a is b for a, b in zip(collection, items))  # noqa: B905
 
 
 def _is_mutable(value: object) -> bool:

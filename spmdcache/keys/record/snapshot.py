@@ -50,7 +50,7 @@ class Place(NamedTuple):
 class Probe(NamedTuple):
     """Something that a generation may change, as it was. `key` is `WHOLE` for a container."""
 
-    kind: str  # variable, dict, memo, object or log
+    kind: str  # variable, dict, memo, sequence, object or log
     holder: Any
     key: Hashable
     before: Any
@@ -80,6 +80,9 @@ class Snapshot:
         self.ignored: dict[str, object] = {}
         self.codes: dict[int, types.CodeType] = {}
         self.packages: set[str] = set()
+        # The objects that are equal only to themselves, each with its name.
+        self.individuals: dict[int, tuple[object, str]] = {}
+        self.individual_classes: set[type] = set()
         self.caches: dict[str, Any] = {}  # the user's own `lru_cache`s
         self.streams: dict[str, Any] = {}  # those that could be read, though no code says so
         self.probes: list[Probe] = []

@@ -3,10 +3,11 @@
 A record maps inputs to their states. The kind of an input says when it is checked:
 
     value, memo, preloaded, keys, variable, unkeyable,  at each load, and by every rank at a hit
-    property
+    property, alias
     those of `files.ON_PATHS`, source of, importable    at each load, and at a strict hit
     initial, module, package, project path              at each load
-    root, filled, lazy, scratch, project, working folder    never: they say how to check the rest
+    root, filled, lazy, scratch, project, working folder,   never: they say how to check the rest,
+    returned                                                or how to read the result
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from spmdcache.keys.collection import clear_before_full_collections
 from spmdcache.keys.namespaces import UNBOUND, holder_of
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
-from spmdcache.keys.record import files, hooks, properties
+from spmdcache.keys.record import aliases, files, hooks, properties
 from spmdcache.keys.record.history import History, history_of
 from spmdcache.keys.record.snapshot import Plan, Snapshot, as_written
 from spmdcache.keys.record.walk import Walk
@@ -35,11 +36,11 @@ from spmdcache.keys.record.watch import Watch
 _PLAN = frozenset({"root", "filled", "lazy", "scratch"})
 _ANCHORS = frozenset({"project", "working folder"})
 _IN_SNAPSHOT = frozenset({"value", "memo", "preloaded", "keys", "named keys", "unkeyable"})
-AT_A_HIT = _IN_SNAPSHOT | {"variable", properties.KIND}
+AT_A_HIT = _IN_SNAPSHOT | {"variable", properties.KIND, aliases.WHICH.kind}
 ON_DISK = frozenset({*files.ON_PATHS, "source of", "importable"})
 # What only shows while a generator runs, and so stays hidden if a memo or a cache answers.
 OUTSIDE = ON_DISK | {"variable", "root", "working folder"}
-UNCHECKED = _PLAN | _ANCHORS
+UNCHECKED = _PLAN | _ANCHORS | {aliases.RETURNED}
 
 _READERS = {
     "variable": files.variable,
@@ -124,8 +125,9 @@ class Subject:
         ):
             # With all else as it was, the generator would import these too.
             _import_absent(snapshot)
-            states = _states(recorded, self.snapshot(found, plan_of(recorded)), at_a_hit=False)
-        return present | states
+            snapshot = self.snapshot(found, plan_of(recorded))
+            states = _states(recorded, snapshot, at_a_hit=False)
+        return present | states | _aliases(recorded, found, snapshot)
 
     def outside(self, recorded: Inputs, kinds: frozenset[str]) -> dict[Input, str]:
         """The states now of the recorded files, source texts and variables of these kinds."""
@@ -153,6 +155,7 @@ class Record:
         "_checked",
         "_files",
         "_folder",
+        "_own",
         "_plan",
         "_subject",
         "_variables",
@@ -164,18 +167,18 @@ class Record:
         self._subject, self._plan = subject, plan_of(inputs)
         self._checked: Callable[[], Snapshot | None] = lambda: None
         self._variables = Watch()
+        self._own: dict[str, object] = {}  # the caller's objects that the result holds
         self._files: Inputs | None = None
         # The working folder in which its paths were last right, if they depend on one.
         self._folder = files.working_folder() if any(map(_is_relative, inputs)) else ""
 
     def quick_check(self) -> Callable[[], object] | None:
         """What a hit must ask, if anything. A true answer sends it to `changes`."""
-        if self._folder or any(
-            used.kind in AT_A_HIT or used.kind == "root" for used in self.inputs
-        ):
+        kinds = {used.kind for used in self.inputs}
+        if self._folder or self._own or "root" in kinds or kinds & AT_A_HIT:
             return self.may_differ
         # A generation that is running must inherit the files.
-        return hooks.listeners.__len__ if any(u.kind in OUTSIDE for u in self.inputs) else None
+        return hooks.listeners.__len__ if kinds & OUTSIDE else None
 
     def may_differ(self) -> bool:
         snapshot = self._checked()
@@ -195,10 +198,33 @@ class Record:
             present = properties.present(self.inputs, found.owners, afresh=False)
             if not present.items() <= self.inputs.items():
                 return False
-        if not found.roots:
-            return True
-        snapshot = self._checked()  # it was of these very classes and functions
-        return snapshot is not None and [*map(id, snapshot.roots)] == [*map(id, found.roots)]
+        if (snapshot := self._checked()) is None:
+            return not (found.roots or self._own)
+        if [*map(id, snapshot.roots)] != [*map(id, found.roots)]:
+            return False  # it was of other classes and functions
+        if aliases.WHICH in self.inputs and self.inputs[aliases.WHICH] != aliases.which(
+            found, snapshot
+        ):
+            return False
+        return self._holds_own_objects(found, snapshot)
+
+    def _holds_own_objects(self, found: KeyEncoder, snapshot: Snapshot) -> bool:
+        objects = aliases.own_objects(found, snapshot) if self._own else {}
+        return all(objects.get(name, each) is each for name, each in self._own.items())
+
+    def adopt(self, result: Any, found: KeyEncoder) -> Any:
+        """A result that has come through pickle, with the caller's objects for their copies."""
+        if copies := aliases.copies(result, self.inputs):
+            objects = aliases.own_objects(found, self._subject.snapshot(found, self._plan))
+            self._own = {name: objects.get(name, each) for name, each in copies.items()}
+        return aliases.replaced(result, copies, self._own)
+
+    def result_for(self, adopted: Any, found: KeyEncoder) -> Any:
+        """That result, for a later call whose objects may be others that look the same."""
+        if not self._own:
+            return adopted
+        snapshot = self._subject.snapshot(found, self._plan, wholly=False)
+        return aliases.replaced(adopted, self._own, aliases.own_objects(found, snapshot))
 
     def changes(self, found: KeyEncoder, *, wholly: bool = False) -> dict[Input, str]:
         """The inputs that this rank finds otherwise, with their states now."""
@@ -206,12 +232,14 @@ class Record:
         variables = self._subject.outside(self.inputs, frozenset({"variable"}))
         present = _states(self.inputs, snapshot, at_a_hit=True) | variables
         present |= properties.present(self.inputs, found.owners, afresh=wholly)
+        present |= _aliases(self.inputs, found, snapshot)
         if has_moved := self._folder and self._has_moved():
             present |= self._subject.outside(self.inputs, frozenset(files.ON_PATHS))
         changed = {used: state for used, state in present.items() if self.inputs[used] != state}
         if has_moved and not changed:
             self._folder = files.working_folder() or self._folder
-        self._checked = (lambda: None) if changed else weakref.ref(snapshot)
+        is_sure = not changed and self._holds_own_objects(found, snapshot)
+        self._checked = weakref.ref(snapshot) if is_sure else lambda: None
         self._variables = _watch_variables(variables)
         return changed
 
@@ -230,7 +258,9 @@ def phrase(used: Input) -> str:
         )
     if used.kind == "project path":
         return "the project's folder, which the result names,"
-    return {"variable": "$", "module": "the code of "}.get(used.kind, f"{used.kind} ") + used.name
+    return {"variable": "$", "alias": "", "module": "the code of "}.get(
+        used.kind, f"{used.kind} "
+    ) + used.name
 
 
 def plan_of(inputs: Inputs) -> Plan:
@@ -281,6 +311,10 @@ def _states(recorded: Inputs, snapshot: Snapshot, *, at_a_hit: bool) -> dict[Inp
             )
             present[used] = snapshot.states.get(used.name, state if is_optional else "")
     return present
+
+
+def _aliases(recorded: Inputs, found: KeyEncoder, snapshot: Snapshot) -> dict[Input, str]:
+    return {aliases.WHICH: aliases.which(found, snapshot)} if aliases.WHICH in recorded else {}
 
 
 def _import_absent(snapshot: Snapshot) -> None:

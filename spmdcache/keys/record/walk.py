@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import abc
 import builtins
 import collections
 import contextlib
 import functools
+import inspect
+import re
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from spmdcache.keys.access import Item, Path, accesses, imports, nested, spell
@@ -39,6 +42,7 @@ from spmdcache.keys.namespaces import (
 )
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.parts import Input, text_part
+from spmdcache.keys.record import ambient
 from spmdcache.keys.record.history import WHOLE
 from spmdcache.keys.record.objects import ENTRIES_NAMED, SEQUENCES, ObjectWalk, Work
 from spmdcache.keys.record.snapshot import THOROUGH, Place, Plan, Probe
@@ -47,7 +51,7 @@ from spmdcache.keys.states import index_among, is_settled
 # Code that mentions one of these may ask an object for anything.
 _REFLECTIVE = frozenset(
     {"getattr", "hasattr", "vars", "dir", "getmembers", "attrgetter", "signature", "getdoc"}
-    | {"__dict__", "__name__", "__qualname__", "__doc__", "__annotations__"}
+    | {"__dict__", "__name__", "__qualname__", "__doc__", "__annotations__", "get_type_hints"}
 )
 _RENDERS = frozenset({"format", "format_map", "render", "substitute"})
 # With one of these, code may ask which line other code, or it itself, stands on.
@@ -55,6 +59,10 @@ _LOCATING = frozenset(
     {"co_firstlineno", "co_lines", "co_positions", "f_lineno", "getsourcelines", "findsource"}
     | {"getframeinfo", "extract_stack"}
 )
+# With one of these, code may look up the names in annotations among a module's globals.
+_HINTING = frozenset({"get_type_hints", "get_annotations", "signature", "__globals__"})
+_LOCATES = frozenset({"locate", "resolve_name"})  # a module, by a dotted name
+_NAME = re.compile(r"[A-Za-z_]\w*")
 _BUILTINS = frozenset(  # without the data that a program has put there
     name
     for name, value in vars(builtins).items()
@@ -90,6 +98,9 @@ class Walk(ObjectWalk):
         self._unmentioned: dict[str, list[Work]] = collections.defaultdict(list)
         self._if_reflective: list[Work] = []
         self._if_subclasses: list[Work] = []
+        self._globals: dict[int, dict[str, Any]] = {}  # of the user's functions and classes
+        self._annotated: list[Any] = []
+        self._looked_up: set[tuple[int, str]] = set()
         self._own_code: dict[str, types.CodeType] = {}
         try:
             self._walk()
@@ -115,6 +126,7 @@ class Walk(ObjectWalk):
             waiting = (_REFLECTIVE & self.words and self._if_reflective) or (
                 "__subclasses__" in self.words and self._if_subclasses
             )
+            self._look_up_globals()
             if not (self._code or self._data or waiting):
                 if not self._entries:
                     break
@@ -125,9 +137,34 @@ class Walk(ObjectWalk):
                 lines = [line for each in nested(code) for _, _, line in each.co_lines()]
                 state = text_part(ascii([*dict.fromkeys(lines)])).digest
                 self._note(_start(f"the lines of {name}"), state)
+        for name, read in ambient.settings(self.words, self.packages):
+            self._setting(_start(name), read)
         for work in self._last:
             work()
         self.is_closed &= not (self.inputs or self.marks or self.ignored)
+
+    def _setting(self, place: Place, read: Callable[[], str]) -> None:
+        now = read()
+        self._note(place, text_part(now).digest)
+        self._watch(place).tests.append(lambda: read() == now)
+
+    def _look_up_globals(self) -> None:
+        """Those that code may get at by a text, through annotations, a function or a frame."""
+        names: set[str] = set()
+        if "getmodule" in self.words or {"modules", "__module__"} <= self.words:
+            names |= self.words
+        if _HINTING & self.words:
+            hints = (hint for each in self._annotated for hint in _hints(each))
+            names.update(_NAME.findall(" ".join(hints)))
+        if {"__globals__", "f_globals"} & self.words:
+            texts = {c for code in self.codes.values() for c in code.co_consts if type(c) is str}
+            names.update(_NAME.findall(" ".join(texts)) if "f_globals" in self.words else texts)
+        for key, namespace in self._globals.items() if names else ():
+            for name in sorted(names & namespace.keys()):
+                if name[:2] != "__" and (key, name) not in self._looked_up:
+                    self._looked_up.add((key, name))
+                    work = functools.partial(self._member, namespace, name)
+                    self._code.append(functools.partial(work, whole=False, is_soft=True))
 
     def may_read(self, attribute: str) -> bool:
         """Whether code may ask an object for this, and does not keep a memo there."""
@@ -207,6 +244,8 @@ class Walk(ObjectWalk):
                     self.is_closed &= root.name in _PURE
         if not place.in_library:
             self._own_code[place.name] = code
+            self._globals[id(function.__globals__)] = function.__globals__
+            self._annotated.append(function)
             self._imports(function)
             if "globals" in facts.words or facts.words >= {"sys", "modules", "__name__"}:
                 self._module(function.__globals__, whole=True, is_soft=True)
@@ -257,10 +296,12 @@ class Walk(ObjectWalk):
         if use == "assign":
             self.probes.append(Probe("variable", namespace, key, value, place))
             self.watches.rest.bindings.append((namespace, key, value))
-        elif issubclass(type(value), (dict, *SEQUENCES)):
+        elif issubclass(type(value), SEQUENCES):
+            self.watches.rest.contents.append((value, self._probe_items(value, place)[1]))
+        elif issubclass(type(value), dict):
             self.probes.append(Probe("log", value, WHOLE, len(value), place))
             self.watches.rest.sizes.append((value, len(value)))
-            if issubclass(type(value), dict) and len(value) <= ENTRIES_NAMED:
+            if len(value) <= ENTRIES_NAMED:
                 self.probes.append(Probe("dict", value, WHOLE, list(dict.items(value)), place))
                 self.watches.rest.contents.append((dict.values(value), (*dict.values(value),)))
         else:  # a method that only has the name of a list's
@@ -271,7 +312,7 @@ class Walk(ObjectWalk):
         self.words |= new
         for word in sorted(new & self._unmentioned.keys()):
             self._code.extend(self._unmentioned.pop(word))
-        if "modules" in new and "sys" in self.words:
+        if ("modules" in new and "sys" in self.words) or _LOCATES & new:
             for name, module in sorted(sys.modules.copy().items()):
                 if name.rpartition(".")[2] in self.words and is_own_module(module):
                     self._module(module, whole=False)
@@ -298,11 +339,9 @@ class Walk(ObjectWalk):
                 if (id(holder_of(namespace)), name) not in self._covered:
                     self._when_mentioned(name, work)
                     self._if_reflective.append(work)
-            elif (
-                (not is_code and is_covered and name[:2] != "__")
-                or name == "__call__"
-                or (THOROUGH in self._plan and (is_framed or name[:2] == "__"))
-            ):
+            elif not is_code and is_covered and name[:2] != "__":
+                self._data.append(work)  # by then it is known whether a method assigns it
+            elif name == "__call__" or (THOROUGH in self._plan and (is_framed or name[:2] == "__")):
                 self._code.append(work)
             else:
                 self._when_mentioned(name, work)
@@ -319,6 +358,12 @@ class Walk(ObjectWalk):
             if name not in names:
                 self._slot(namespace, name, place.at(f".{name}", name))
 
+        if is_own_module(module := sys.modules.get(cls.__module__)):
+            self._globals[id(vars(module))] = vars(module)
+            self._annotated.append(cls)
+        if isinstance(cls, abc.ABCMeta):
+            for word in ("isinstance", "issubclass"):
+                self._when_mentioned(word, functools.partial(self._registered, cls, place))
         self._classes.append(created)
         self._code.extend(functools.partial(created, name) for name in self._assigned)
 
@@ -333,6 +378,13 @@ class Walk(ObjectWalk):
             self._if_reflective.append(lambda: self._last.append(members))
         else:
             self._last.append(members)
+
+    def _registered(self, cls: type, place: Place) -> None:
+        """The classes that count as subclasses of an abstract one because they were registered."""
+        found, token = abc._get_dump(cls)[0], abc.get_cache_token()  # type: ignore[attr-defined]
+        names = sorted(f"{each.__module__}.{each.__qualname__}" for ref in found if (each := ref()))
+        self._note(place.at(".register"), text_part(" ".join(names)).digest)
+        self._watch(place).tests.append(lambda: abc.get_cache_token() == token)
 
     def _imports(self, function: types.FunctionType) -> None:
         for statement in imports(function.__code__):
@@ -411,6 +463,12 @@ class Walk(ObjectWalk):
 
 def _start(name: str, word: str = "") -> Place:
     return Place(name, word, name)
+
+
+def _hints(annotated: Any) -> Iterator[str]:
+    """The annotations that are texts, and the texts inside such as `list["Vector"]`."""
+    for each in inspect.get_annotations(annotated).values():
+        yield from [each] if type(each) is str else re.findall("'(.*?)'", ascii(each))
 
 
 def _is_library_object(value: object) -> bool:
