@@ -5,7 +5,7 @@
 Cold and warm are whole runs, imports and compilers included, of Poisson (three forms and an
 expression) and of hyperelasticity (two large forms). Times are rank 0's CPU seconds with its
 children's: the median of rounds that alternate between the two sides. An untimed first round leaves
-both with Python bytecode, as an installation has. A block problem (Stokes with heat: ten forms)
+both with Python bytecode, as an installation has. A block problem (flow with heat: twelve forms)
 always runs on two ranks, and its times are wall-clock seconds from the first form to the last.
 """
 
@@ -108,6 +108,7 @@ def one_round(runs, ranks, bytecode):
     with tempfile.TemporaryDirectory() as folder:
         env = os.environ | {"XDG_CACHE_HOME": folder, "SPMD_CACHE_DIR": f"{folder}/spmdcache"}
         env |= {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+        env |= {"SPMD_LOG": "error"}
         for run in runs:
             for side, words in SIDES.items():
                 count = 2 if run.endswith("blocks") else ranks

@@ -13,7 +13,7 @@ import os
 import sys
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from spmdcache import formats
 from spmdcache.engine import claims, disk, pipeline, strict
@@ -29,11 +29,14 @@ from spmdcache.languages.canonical import canonicalize
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.mpi.pickling import Bytes, PickledResult, loads
 from spmdcache.mpi.signals import interruptible
-from spmdcache.native import background, library, moved, toolchain, variables
+from spmdcache.native import library, moved, variables
 from spmdcache.native.command import CompileCommand
 from spmdcache.native.inputs import SPELLING, DependencyScanner, is_project
 from spmdcache.native.source import Source, encode, source_of
 from spmdcache.settings import Strictness
+
+if TYPE_CHECKING:  # a warm run does without them
+    from spmdcache.native import background, toolchain
 
 _MOST_ROWS = 8
 
@@ -261,7 +264,7 @@ class Build(Request):
     @property
     def command(self) -> CompileCommand:
         if self._command is None:
-            self._command = toolchain.resolve(self._source.command)
+            self._command = self._source.command.resolved()
             if self.policy.settings.debug_dir:
                 from spmdcache.native import debugging
 
@@ -328,6 +331,8 @@ class Build(Request):
 
     def start(self, memory: Memory) -> background.Job[toolchain.Built] | None:
         """Set the compiler going, if a core is free for it and there is anything to compile."""
+        from spmdcache.native import background
+
         is_wanted = background.spare_cores() and not self.find(memory)
         if is_wanted and not (self.uses_disk and disk.has(self)):
             self.is_in_background = True
@@ -336,6 +341,8 @@ class Build(Request):
         return self._job
 
     def _compile(self) -> toolchain.Built:
+        from spmdcache.native import toolchain
+
         text, dump_dir = self._source.text, self.policy.settings.dump_dir
         return toolchain.compile_library(text, self.command, self.title, dump_dir)
 

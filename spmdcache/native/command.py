@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import platform
@@ -64,6 +65,14 @@ class CompileCommand(NamedTuple):
                 raise TypeError(f"CompileCommand: {name} takes a tuple of strings, not {words!r}")
             fields[name] = tuple(words)
         return CompileCommand(**fields)
+
+    def resolved(self) -> CompileCommand:
+        """This command with its compiler chosen and split into words."""
+        compiler = self.compiler or (os.environ.get("CC", "").strip() or "cc",)
+        if len(compiler) == 1 and not os.path.isfile(compiler[0]):
+            with contextlib.suppress(ValueError):  # it then fails as the name of a program
+                compiler = tuple(shlex.split(compiler[0])) or compiler
+        return self._replace(compiler=compiler)
 
     def key_texts(self) -> dict[str, str]:
         """Include folders count through the headers found in them, so a project can move."""

@@ -51,15 +51,6 @@ class _Failure(Exception):
 _installations: dict[object, _Installation] = {}
 
 
-def resolve(command: CompileCommand) -> CompileCommand:
-    """The command with its compiler chosen and split into words."""
-    compiler = command.compiler or (os.environ.get("CC", "").strip() or "cc",)
-    if len(compiler) == 1 and not os.path.isfile(compiler[0]):
-        with contextlib.suppress(ValueError):  # it then fails as the name of a program
-            compiler = tuple(shlex.split(compiler[0])) or compiler
-    return command._replace(compiler=compiler)
-
-
 def compile_library(source: str, command: CompileCommand, name: str, dump_dir: Path) -> Built:
     """Run a resolved command. Any failure is a `CompileError`."""
     try:

@@ -4,8 +4,8 @@ DOLFINx lets the ranks of a communicator compile different forms, and its every 
 collective. So each call here starts by comparing keys, hits too, and ranks that differ go on
 in groups: a rank that hit by itself would otherwise leave one that missed waiting.
 
-The same comparison tells whether all ranks know the form from another mesh, each of which has a
-communicator and so a memory tier of its own, and whether they have the same forms still to come.
+The same comparison tells whether all ranks know the form already, perhaps from another mesh, which
+has a communicator and so a memory tier of its own, and whether the same forms are still to come.
 """
 
 from __future__ import annotations
@@ -47,9 +47,9 @@ def ffcx_jit(
     known, batch = _Known(comm), {}
     for form in upcoming.take(comm) if known.is_on else ():
         other = _Request(form, form_compiler_options, jit_options)
-        if not (other.fault or known.is_own(other) or known.elsewhere(other)):
+        if not (other.fault or known.find(other)):
             batch[other.label] = other
-    kernel = known.elsewhere(request)
+    kernel = known.find(request)
     if kernel and comm.size == 1:
         return kernel.compiled
     votes = host.distinct(comm, NAME, (request.label, kernel and kernel.digest, *batch))
@@ -103,32 +103,23 @@ class _Known:
     """The forms that this process has compiled, as a communicator sees them."""
 
     def __init__(self, comm: Any) -> None:
-        self._comm, self._settings = comm, host.settings_of(comm)
+        self._comm, settings = comm, host.settings_of(comm)
         # Strict mode and a journal must see each form by itself, on each communicator.
-        self.is_on = not (self._settings.strict or host.is_recorded(comm))
-        memo = host.memo_of(comm)
-        if _Known not in memo:  # as are the compiler's variables, at the first form
-            memo[_Known] = set(), _environment()
-        self._own, self._variables = memo[_Known]
+        self.is_on = not (settings.strict or host.is_recorded(comm))
+        self._setting = settings, _environment()
+        # The compiler's variables, too, are read at a communicator's first form.
+        self._first = host.memo_of(comm).setdefault(_Known, self._setting[1])
 
-    def is_own(self, request: _Request) -> bool:
-        return request.label in self._own
-
-    def elsewhere(self, request: _Request) -> _Kernel | None:
-        if not self.is_on or self.is_own(request):
-            return None
-        kernel: _Kernel | None = _kernels().get(request.label)
-        return kernel if kernel and kernel.setting == (self._settings, self._variables) else None
+    def find(self, request: _Request) -> _Kernel | None:
+        kernel = _kernels().get(request.label) if self.is_on else None
+        return kernel if kernel and kernel.setting == self._setting else None
 
     def compile(self, requests: list[_Request]) -> list[Compiled]:
         command = command_for(requests[0].extras, self._comm, NAME)
         results = _compile(requests, self._comm, command)
-        for request, compiled in zip(requests, results, strict=True):
-            if self.is_on and not self.is_own(request):
-                self._own.add(request.label)
-                if self._variables == _environment():
-                    setting = self._settings, self._variables
-                    _kernels()[request.label] = _Kernel(compiled, command, setting)
+        if self.is_on and self._first == self._setting[1]:
+            for request, compiled in zip(requests, results, strict=True):
+                _kernels()[request.label] = _Kernel(compiled, command, self._setting)
         return results
 
 

@@ -11,7 +11,7 @@ import sys
 import sysconfig
 from collections.abc import Sequence
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ffcx.codegeneration
 
@@ -44,11 +44,11 @@ def extras_of(
     return Extras(flags, tuple(f"-l{name}" for name in ("m", *(cffi_libraries or ()))))
 
 
-def command_for(extras: Extras, comm: object, name: str) -> host.CompileCommand:
+def command_for(extras: Extras, comm: Any, name: str) -> host.CompileCommand:
     """Rank 0's compiler and flags, with `extras`. Collective at a communicator's first use."""
     memo = host.memo_of(comm)
     if _toolchain not in memo:  # mpiexec may not have forwarded rank 0's variables
-        memo[_toolchain] = host.from_root(comm, name, _toolchain)
+        memo[_toolchain] = host.from_root(comm, name, _toolchain) if comm.size > 1 else _toolchain()
     base: host.CompileCommand = memo[_toolchain]
     return base._replace(
         flags=base.flags + extras.flags, link_flags=base.link_flags + extras.link_flags
@@ -105,10 +105,10 @@ def _toolchain() -> host.CompileCommand:
     """The compiler and flags of a Python extension, which is what DOLFINx builds."""
 
     def of_python(variable: str) -> tuple[str, ...]:
-        return tuple(shlex.split(sysconfig.get_config_var(variable) or ""))
+        return _words(sysconfig.get_config_var(variable) or "")
 
     def of_user(variable: str) -> tuple[str, ...]:
-        return tuple(shlex.split(os.environ.get(variable, "")))
+        return _words(os.environ.get(variable, ""))
 
     flags = of_python("CFLAGS") + of_user("CFLAGS") + of_user("CPPFLAGS") + of_python("CCSHARED")
     linking = of_python("LDSHARED")[len(of_python("CC")) :] or ("-shared",)
@@ -119,6 +119,11 @@ def _toolchain() -> host.CompileCommand:
         unkeyed_flags=_FEATURE_MACROS,
         installed_in=(sys.prefix, sys.base_prefix),
     )
+
+
+@functools.lru_cache(maxsize=32)  # Python's own flags take milliseconds to split
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(shlex.split(text))
 
 
 @functools.cache  # like an imported extension it is never unloaded: C++ objects point into it
