@@ -54,7 +54,9 @@ _SEAMS = {
     "firedrake.function:make_c_evaluate": "function c_name ldargs tolerance",
     "firedrake.functionspacedata:get_shared_data": "mesh ufl_element boundary_set",
     "firedrake.functionspaceimpl:RestrictedFunctionSpace.set_shared_data": "self",
-    "firedrake.matrix_free.operators:ImplicitMatrixContext": None,
+    "firedrake.matrix_free.operators:ImplicitMatrixContext.createSubMatrix": (
+        "self mat row_is col_is target"
+    ),
     "firedrake.mg.embedded:TransferManager.is_native": "self element gdim op",
     "firedrake.mg.kernels:prolong_kernel": "expression Vf",
     "firedrake.mg.kernels:prolong_matrix_kernel": "Vc Vf",

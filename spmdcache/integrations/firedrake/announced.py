@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import ufl
 from firedrake import projection, solving_utils, tsfc_interface, variational_solver
 from firedrake.matrix_free.operators import ImplicitMatrixContext
+from firedrake.petsc import PETSc
 from firedrake.ufl_expr import extract_domains
 
 from spmdcache import host
@@ -183,6 +184,7 @@ def _muted(init: Callable[..., None]) -> Callable[..., None]:
 
 _Context, _Solver = solving_utils._SNESContext, variational_solver.NonlinearVariationalSolver
 _host_set_function, _host_solver_init = _Context.set_function, _Solver.__init__
+_host_block = ImplicitMatrixContext.createSubMatrix
 
 
 def _set_function(self: Any, snes: Any) -> None:
@@ -195,9 +197,23 @@ def _set_function(self: Any, snes: Any) -> None:
 def _solver_init(self: Any, *args: Any, **kwargs: Any) -> None:
     _host_solver_init(self, *args, **kwargs)
     if self._ctx.matfree and self.snes.ksp.getType() != "preonly":
-        operator = self._ctx._jac.petscmat.getPythonContext()
-        if isinstance(operator, ImplicitMatrixContext):
-            announce(operator._assemble_action.__self__)
+        _announce_action(self._ctx._jac.petscmat)
+
+
+@functools.wraps(_host_block)
+def _block(self: Any, mat: Any, row_is: Any, col_is: Any, target: Any = None) -> Any:
+    """A field-split applies the blocks off the diagonal. The others it may only precondition."""
+    block = _host_block(self, mat, row_is, col_is, target)
+    options = PETSc.Options(mat.getOptionsPrefix())
+    if options.getString("pc_fieldsplit_schur_fact_type", "full").lower() == "full":  # or not all
+        _announce_action(block, unless_diagonal=True)
+    return block
+
+
+def _announce_action(matrix: Any, *, unless_diagonal: bool = False) -> None:
+    operator = matrix.getPythonContext() if matrix.getType() == "python" else None
+    if isinstance(operator, ImplicitMatrixContext) and not (unless_diagonal and operator.on_diag):
+        announce(operator._assemble_action.__self__)
 
 
 def _project(self: Any) -> Any:
@@ -215,5 +231,6 @@ ATTRIBUTES = {
     **{(cls, "__init__"): _muted(cls.__init__) for cls in (_Context, ImplicitMatrixContext)},
     (_Context, "set_function"): _set_function,
     (projection.BasicProjector, "project"): _project,
+    (ImplicitMatrixContext, "createSubMatrix"): _block,
     (_Solver, "__init__"): _solver_init,
 }

@@ -47,7 +47,7 @@ def _coarsen(dm: Any, comm: Any) -> Any:
 
 @contextlib.contextmanager
 def transfers_announced(comm: Any, *args: Any) -> Iterator[None]:
-    """For the block in which an interpolation must be compiled, as each transfer starts with one.
+    """For the block in which an interpolation or Slate must be compiled: a transfer starts so.
 
     A missing wrapper would be too late: by then a loop has begun to exchange halos.
     """

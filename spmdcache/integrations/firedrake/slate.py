@@ -16,7 +16,7 @@ from firedrake.slate import slate
 from firedrake.slate.slac import compiler
 
 from spmdcache import host
-from spmdcache.integrations.firedrake import announced
+from spmdcache.integrations.firedrake import announced, multigrid
 from spmdcache.integrations.firedrake.counters import split_now
 from spmdcache.integrations.firedrake.forms import settled
 from spmdcache.integrations.firedrake.generators import abridged, generator
@@ -113,8 +113,14 @@ def _generate(comm: Any, expression: Any, parameters: dict[str, Any]) -> SplitKe
         return SplitKernels.of(_host_compile_expression(expression, dict(parameters)))
 
 
+@contextlib.contextmanager
+def _with_the_announced(comm: Any, *args: Any) -> Iterator[None]:
+    with multigrid.transfers_announced(comm), announced.forms_dealt(comm):
+        yield
+
+
 _slate_kernels = generator(
-    _generate, "compile_slate", key=_key, pack=Packed, around_miss=announced.forms_dealt
+    _generate, "compile_slate", key=_key, pack=Packed, around_miss=_with_the_announced
 )
 
 
