@@ -1,54 +1,23 @@
-"""Firedrake with the integration beside Firedrake alone. Run it in Firedrake's environment.
+"""Calls in a Firedrake time loop, with the integration and without.
 
-    python scripts/benchmarks/firedrake_host.py [--ranks N] [--rounds N] [--json]
+    scripts/bench firedrake_host [--ranks N] [--rounds N] [--json]
 
-Cold and warm are whole runs (imports and compilers included) of a program that solves Poisson
-by multigrid and mixed Poisson by hybridization. Times are rank 0's CPU seconds with its children's,
-the median of rounds that alternate between the two. Loops make 1,000 calls on each side, in one
-process that installs and uninstalls the integration every 50, since a machine's speed drifts.
+Each loop makes 1,000 calls on each side, in one process that installs and uninstalls the
+integration every 50, since a machine's speed drifts. Times are rank 0's CPU seconds, the median
+of the rounds. For whole runs, see cold_start.py.
 """
 
 import argparse
-import compileall
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 
-import spmdcache
-
 CACHES = ("SPMD_CACHE_DIR", "PYOP2_CACHE_DIR", "FIREDRAKE_TSFC_KERNEL_CACHE_DIR", "XDG_CACHE_HOME")
-RUNS = [(run, side) for run in ("cold", "warm") for side in ("firedrake", "spmdcache")]
-RUNS.append(("loops", "firedrake"))
-TARGETS = {"cold": 1.1}
 CALLS, BATCH = 1000, 50
-
-
-def solve_problems(fd):
-    mesh = fd.MeshHierarchy(fd.UnitSquareMesh(4, 4), 1)[-1]
-    x, y = fd.SpatialCoordinate(mesh)
-    V = fd.FunctionSpace(mesh, "CG", 2)
-    u, v, source = fd.Function(V), fd.TestFunction(V), fd.Function(V).interpolate(fd.sin(x) * y)
-    fd.solve(
-        (fd.inner(fd.grad(u), fd.grad(v)) - source * v) * fd.dx == 0,
-        u,
-        bcs=fd.DirichletBC(V, 0, "on_boundary"),
-        solver_parameters={"ksp_type": "cg", "pc_type": "mg"},
-    )
-    W = fd.FunctionSpace(mesh, "RT", 1) * fd.FunctionSpace(mesh, "DG", 0)
-    (flux, p), (tau, q) = fd.TrialFunctions(W), fd.TestFunctions(W)
-    hybridized = {"pc_type": "python", "pc_python_type": "firedrake.HybridizationPC"}
-    fd.solve(
-        (fd.dot(flux, tau) - p * fd.div(tau) + fd.div(flux) * q) * fd.dx == source * q * fd.dx,
-        fd.Function(W),
-        solver_parameters={"mat_type": "matfree", "ksp_type": "preonly", **hybridized},
-    )
-    used = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(each.ru_utime + each.ru_stime for each in used)
 
 
 def time_loops(fd):
@@ -76,37 +45,29 @@ def time_loops(fd):
         yield from ((name, *item) for item in seconds.items())
 
 
-def work(side, run):
-    if side == "spmdcache":
-        from spmdcache.integrations.firedrake import install
-
-        install()
+def work():
     import firedrake as fd
 
-    times = list(time_loops(fd)) if run == "loops" else [(run, side, solve_problems(fd))]
-    fd.PETSc.Sys.Print(json.dumps(times))
+    fd.PETSc.Sys.Print(json.dumps(list(time_loops(fd))))
 
 
 def measure(ranks, rounds):
     samples = {}
-    # As installing does, and as it has done for Firedrake.
-    compileall.compile_dir(os.path.dirname(spmdcache.__file__), quiet=1)
-    # Or matplotlib, which Firedrake imports if it can, lists the fonts in each cold run.
+    # Or matplotlib, which Firedrake imports if it can, lists the fonts again.
     os.environ.setdefault("MPLCONFIGDIR", os.path.expanduser("~/.cache/matplotlib"))
-    for _ in range(rounds):
-        with tempfile.TemporaryDirectory() as folder:
-            for run, side in RUNS:
-                env = os.environ | {name: os.path.join(folder, side, name) for name in CACHES}
-                command = ["mpiexec", "-n", str(ranks), sys.executable, __file__]
-                output = subprocess.check_output([*command, "work", side, run], env=env)
-                for name, whose, seconds in json.loads(output.splitlines()[-1]):
-                    samples.setdefault(name, {}).setdefault(whose, []).append(seconds)
+    with tempfile.TemporaryDirectory() as folder:
+        env = os.environ | {name: os.path.join(folder, name) for name in CACHES}
+        for _ in range(rounds):
+            command = ["mpiexec", "-n", str(ranks), sys.executable, __file__, "work"]
+            output = subprocess.check_output(command, env=env)
+            for name, whose, seconds in json.loads(output.splitlines()[-1]):
+                samples.setdefault(name, {}).setdefault(whose, []).append(seconds)
     rows = {
         name: {side: statistics.median(times) for side, times in sides.items()}
         for name, sides in samples.items()
     }
-    for name, row in rows.items():
-        row |= {"ratio": row["spmdcache"] / row["firedrake"], "target": TARGETS.get(name, 1.0)}
+    for row in rows.values():
+        row |= {"ratio": row["spmdcache"] / row["firedrake"], "target": 1.0}
     return rows
 
 
@@ -127,6 +88,6 @@ def main():
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["work"]:
-        work(*sys.argv[2:])
+        work()
     else:
         main()
