@@ -10,6 +10,8 @@ import spmdcache
 from spmdcache import host
 from spmdcache.native import background
 
+pytestmark = pytest.mark.usefixtures("cache")
+
 
 def planned_step(plans):
     @contextlib.contextmanager
