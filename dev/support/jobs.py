@@ -131,3 +131,13 @@ class Launcher:
         base["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         base |= env or {}
         return {name: str(value) for name, value in base.items() if value is not None}
+
+
+def run_campaign(script, launch, options):
+    """The exit status and findings of a campaign. Modules in `launch.folder` come first."""
+    env = launch.environment()
+    env["PYTHONPATH"] = os.pathsep.join([str(launch.folder), env["PYTHONPATH"]])
+    command = [sys.executable, ROOT / "scripts/campaigns" / script, "--json", *options.split()]
+    done = run(command, env=env, timeout=600)
+    assert done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout)

@@ -1,23 +1,13 @@
 """A quick run of the fault campaign, and proof that it can fail."""
 
-import json
-import os
-import sys
-
 import pytest
-from support.jobs import ROOT, run
-
-CAMPAIGN = ROOT / "scripts/campaigns/faults.py"
+from support.jobs import run_campaign
 
 
 def campaign(launch, options, plant=""):
     """`plant` is code that every rank runs first, to break the library."""
     (launch.folder / "sitecustomize.py").write_text(plant)
-    env = launch.environment()
-    env["PYTHONPATH"] = os.pathsep.join([str(launch.folder), env["PYTHONPATH"]])
-    done = run([sys.executable, CAMPAIGN, "--json", *options.split()], env=env, timeout=600)
-    assert done.stdout, done.stderr
-    return done.returncode, json.loads(done.stdout)
+    return run_campaign("faults.py", launch, options)
 
 
 def test_random_programs_with_faults_give_no_wrong_value_and_no_hang(launch):

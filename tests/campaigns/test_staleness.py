@@ -1,38 +1,23 @@
 """A quick run of the staleness campaign, a check of its model, and proof that it can fail."""
 
-import json
-import os
-import sys
-
 from support import release
-from support.jobs import ROOT, run
-
-CAMPAIGN = ROOT / "scripts/campaigns/staleness.py"
-
-
-def campaign(launch, options):
-    """A package in `launch.folder` takes the place of the installed one."""
-    env = launch.environment()
-    env["PYTHONPATH"] = os.pathsep.join([str(launch.folder), env["PYTHONPATH"]])
-    done = run([sys.executable, CAMPAIGN, "--json", *options.split()], env=env, timeout=600)
-    assert done.stdout, done.stderr
-    return done.returncode, json.loads(done.stdout)
+from support.jobs import run_campaign
 
 
 def test_random_edited_projects_give_no_stale_result_and_no_hang(launch):
-    status, result = campaign(launch, "--programs 60")
+    status, result = run_campaign("staleness.py", launch, "--programs 60")
     assert (status, result["faults"]) == (0, [])
     assert result["totals"]["calls"] > 400
 
 
 def test_the_model_agrees_with_the_plain_functions(launch):
-    status, result = campaign(launch, "--programs 100 --ranks 2 --plain")
+    status, result = run_campaign("staleness.py", launch, "--programs 100 --ranks 2 --plain")
     assert (status, result["faults"]) == (0, [])
     assert result["totals"]["calls"] > 700
 
 
 def test_the_last_release_gives_stale_results(launch):
     release.unpack(launch.folder)
-    status, result = campaign(launch, "--programs 30 --ranks 1")
+    status, result = run_campaign("staleness.py", launch, "--programs 30 --ranks 1")
     assert status == 1
     assert len(result["by_kind"]["stale"]) >= 5
