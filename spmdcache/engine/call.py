@@ -20,10 +20,8 @@ from spmdcache.engine.request import Origin, Request
 from spmdcache.engine.scope import Scope
 from spmdcache.engine.signature import Values
 from spmdcache.errors import SPMDError, UnkeyableError
+from spmdcache.keys import record as records
 from spmdcache.keys.parts import Input, Inputs, Part, combine, hexdigest, show, text_part
-from spmdcache.keys.record.generation import Generation
-from spmdcache.keys.record.recorder import inherit
-from spmdcache.keys.record.subject import Record, inputs_of, phrase
 from spmdcache.keys.states import State
 from spmdcache.keys.values import ATOMS
 from spmdcache.languages import canonical
@@ -161,7 +159,7 @@ class Call(Request):
         if changes:
             self._warn_of(changes)
         if not changes or self.policy.together:
-            inherit(record.inputs)
+            records.inherit(record.inputs)
             self.value = record.result_for(entry.value, self.found)
             return None
         own = Call(self.producer, self.args, self.kwargs, self.comm, self._lookup)
@@ -175,7 +173,7 @@ class Call(Request):
         return self.slot, self.code, self._names, self._values, self.found
 
     def _warn_of(self, changes: Inputs) -> None:
-        what = ", ".join(dict.fromkeys(phrase(each) for each in [*changes][:3]))
+        what = ", ".join(dict.fromkeys(records.phrase(each) for each in [*changes][:3]))
         outcome = "so this rank generates for itself"
         if self.policy.together:
             outcome = 'but with generate="all" it cannot run alone, and returns the earlier result'
@@ -194,7 +192,7 @@ class Call(Request):
             effects.drop_readers(self._effects, memory)
         inputs = self.inputs if self._own_inputs is None else self._own_inputs
         subject = self.producer.subject
-        record = Record(subject, inputs) if subject and inputs else None
+        record = records.Record(subject, inputs) if subject and inputs else None
         if record and self.policy.strict and self.uses_disk:
             record.changed_files()
         if record:
@@ -238,7 +236,7 @@ class Call(Request):
         return self.producer.subject.present(recorded, self.found)
 
     def describe_input(self, used: Input) -> str:
-        return phrase(used)
+        return records.phrase(used)
 
     def fallbacks(self) -> Iterable[tuple[Mapping[str, Part], Inputs | None]]:
         """The key of an entry without a record, unless it is known to be out of date."""
@@ -297,7 +295,7 @@ class Call(Request):
         work = self._generate
         if subject is not None:
             named, ignored = self.producer.signature.split(self.args, self.kwargs)
-            generation = Generation(subject, self.found, named, ignored)
+            generation = records.Generation(subject, self.found, named, ignored)
             work = functools.partial(generation.run, work)
             alone = self.size > 1 and not (self.verify or self.policy.together)
             if alone and self.producer.options.key is not None:
@@ -324,7 +322,9 @@ class Call(Request):
             self.unstored_because = self._effects.explanation()
         return outputs
 
-    def _find_effects(self, generation: Generation | None, outline: effects.Outline | None) -> None:
+    def _find_effects(
+        self, generation: records.Generation | None, outline: effects.Outline | None
+    ) -> None:
         self._changed_behind_key = outline is not None and outline.has_changed()
         if generation is not None:
             self.changed_attributes = generation.changed_attributes
@@ -392,7 +392,7 @@ class Call(Request):
             return
         if self.inputs is None or self.unstored_because or self.policy.together:
             # Nothing says what it rests on here, so changes are told from how things are now.
-            own = inputs_of(subject.snapshot(self.found, frozenset()))
+            own = records.inputs_of(subject.snapshot(self.found, frozenset()))
             if self.policy.together:
                 self._own_inputs = own
             elif self.inputs is None:

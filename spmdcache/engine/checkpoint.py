@@ -9,10 +9,10 @@ import types
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
+from spmdcache.keys import record as records
 from spmdcache.keys.attributes import assign, attributes, is_known
 from spmdcache.keys.namespaces import UNBOUND
 from spmdcache.keys.origin import package_of
-from spmdcache.keys.record.snapshot import Probe
 from spmdcache.keys.values import ATOMS, is_ambient
 
 _MOST_OBJECTS = 100_000
@@ -24,7 +24,7 @@ _CODE = (type, types.ModuleType, types.FunctionType)
 class Checkpoint:
     """The state before a generation: of its arguments, and of the containers that it captures."""
 
-    def __init__(self, arguments: Iterable[object], probes: Iterable[Probe]) -> None:
+    def __init__(self, arguments: Iterable[object], probes: Iterable[records.Probe]) -> None:
         self._arguments = _Contents(arguments)
         self._captures = [
             (probe, _Contents([] if probe.kind == "variable" else [probe.holder], deep=False))
@@ -47,7 +47,7 @@ class Checkpoint:
         return False
 
 
-def _is_back(probe: Probe) -> bool:
+def _is_back(probe: records.Probe) -> bool:
     if probe.kind == "variable":
         return probe.holder.get(probe.key, UNBOUND) is probe.before
     return probe.kind != "object" or bool(probe.before[1]())

@@ -11,13 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spmdcache.engine.function import CachedFunction, functions
 from spmdcache.engine.memory import Memory
+from spmdcache.keys import record as records
 from spmdcache.keys.attributes import attributes
 from spmdcache.keys.code import is_argument_class
 from spmdcache.keys.namespaces import holder_of
-from spmdcache.keys.record import history
-from spmdcache.keys.record.generation import Change
-from spmdcache.keys.record.snapshot import Snapshot
-from spmdcache.keys.record.walk import Walk
 from spmdcache.keys.values import ATOMS, is_ambient
 
 if TYPE_CHECKING:
@@ -85,7 +82,7 @@ def _members(value: Any) -> list[object]:
     return found
 
 
-def of(call: Call, changes: Iterable[Change]) -> Effects | None:
+def of(call: Call, changes: Iterable[records.Change]) -> Effects | None:
     """Look again at what `call` was given, now that it has run."""
     changed = [_detailed(call, part) for part in call.changed_parts()]
     readers: list[str] = []
@@ -103,7 +100,7 @@ def may_have(call: Call) -> bool:
         return False
     snapshot = subject.snapshot(call.found, frozenset())
     return any(
-        _readers(call.producer, Change(holder_of(holder), key, place.name, place.word, ()))
+        _readers(call.producer, records.Change(holder_of(holder), key, place.name, place.word, ()))
         for _, holder, key, _, place in snapshot.probes
         if place.word in snapshot.written
     )
@@ -120,9 +117,9 @@ def _detailed(call: Call, part: str) -> str:
     return f"its {part}" + (f" ({', '.join(names[:3])})" if names else "")
 
 
-def _readers(writer: CachedFunction, change: Change) -> list[str]:
+def _readers(writer: CachedFunction, change: records.Change) -> list[str]:
     """The other cached functions that read what `writer` changed, and cannot change it."""
-    past = history.history_of(change.holder)
+    past = records.history_of(change.holder)
     asked = (change.key, id(writer), len(functions))
     if asked not in past.readers:
         assert writer.subject is not None
@@ -131,12 +128,12 @@ def _readers(writer: CachedFunction, change: Change) -> list[str]:
             for other in list(functions)
             if other is not writer and other.subject is not None
             if other.subject.may_reach(change.holder, change.word)
-            if _only_reads(Walk(other.identity, (), apart=writer.function), change, past)
+            if _only_reads(records.Walk(other.identity, (), apart=writer.function), change, past)
         )
     return past.readers[asked]
 
 
-def _only_reads(snapshot: Snapshot, change: Change, past: history.History) -> bool:
+def _only_reads(snapshot: records.Snapshot, change: records.Change, past: records.History) -> bool:
     return any(
         holder_of(probe.holder) is change.holder
         and probe.key == change.key

@@ -13,9 +13,9 @@ from spmdcache.engine.options import KeyParts, Options
 from spmdcache.engine.request import Producer
 from spmdcache.engine.signature import Signature, Values
 from spmdcache.errors import UnkeyableError
+from spmdcache.keys import record as records
 from spmdcache.keys.code import CodeFingerprint, Identity, KeyEncoder
 from spmdcache.keys.definitions import is_own_class, label, source_folders
-from spmdcache.keys.record.subject import Subject
 
 # Values of these types are equal only if their digests are, so they stand for themselves.
 PLAIN = frozenset({int, str, type(None)})
@@ -37,7 +37,9 @@ class CachedFunction(Producer):
         self.signature = Signature(function, self.name, options)
         self.identity = _identity(function, options)
         # A host's step has its own identity, and no record.
-        self.subject = None if self.identity.opaque else Subject(self.identity, provenance.versions)
+        self.subject = (
+            None if self.identity.opaque else records.Subject(self.identity, provenance.versions)
+        )
         self._released: Identity | None = None
         self._warned: set[str] = set()
         functions.add(self)

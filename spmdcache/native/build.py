@@ -24,6 +24,7 @@ from spmdcache.engine.options import Options, is_exempt
 from spmdcache.engine.request import Producer, Request
 from spmdcache.engine.scope import Scope
 from spmdcache.errors import CompileError, KeyMismatchError
+from spmdcache.keys import record as records
 from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
 from spmdcache.languages.canonical import canonicalize
 from spmdcache.mpi.collectives import Collectives
@@ -242,9 +243,7 @@ class Build(Request):
     def divergent(self, entry: MemoryEntry) -> Request | None:
         """This rank's variables may ask for another library, unless rank 0 has decided."""
         if self.outer and entry.watched:  # what a generator makes with the library rests on these
-            from spmdcache.keys.record.recorder import inherit_files
-
-            inherit_files(self._scanner.own_files(entry.watched))
+            records.inherit_files(self._scanner.own_files(entry.watched))
         if self.size == 1 or self._watched or not self._variables_changed(entry.value):
             return None
         return Build(self.title, self._source, self._watch)
