@@ -17,7 +17,7 @@ from spmdcache.engine.site import call_site
 from spmdcache.errors import CollectiveTimeoutError
 from spmdcache.keys import content_digest, fingerprint
 from spmdcache.keys.parts import text_part
-from spmdcache.mpi import communicators, signals
+from spmdcache.mpi import communicators, runtime, signals
 from spmdcache.mpi.pickling import attempt
 from spmdcache.settings import Settings, Strictness
 from spmdcache.store import Entry
@@ -60,8 +60,9 @@ def is_recorded(comm: Any) -> bool:
     return sees_hits(settings_of(comm))
 
 
-def memo_of(comm: Any) -> dict[Hashable, Any]:
-    """A dict that is freed with the communicator."""
+def memo_of(comm: Any = None) -> dict[Hashable, Any]:
+    """A dict that is freed with the communicator. Without one, it is this rank's own."""
+    comm = runtime.running().COMM_SELF if comm is None else comm
     return context_for(comm, _Step("spmdcache")).memo
 
 

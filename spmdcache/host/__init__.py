@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from spmdcache.languages.difference import Kind
     from spmdcache.languages.ufl.canonical import canonical_form as canonical_form
     from spmdcache.languages.ufl.canonical import steady_order as steady_order
-    from spmdcache.mpi.communicators import register_handles
+    from spmdcache.mpi.communicators import are_congruent, register_handles
     from spmdcache.native.ahead import building_ahead
     from spmdcache.native.background import spare_cores
     from spmdcache.native.build import build, build_all
@@ -47,6 +47,7 @@ __all__ = [
     "Language",
     "Patches",
     "Profiler",
+    "are_congruent",
     "build",
     "build_all",
     "building_ahead",
@@ -87,7 +88,7 @@ _MODULES = {
     "languages.counters": "register_counters",
     "languages.difference": "Kind",
     "languages.ufl.canonical": "canonical_form steady_order",  # they need UFL: not in __all__
-    "mpi.communicators": "register_handles",
+    "mpi.communicators": "are_congruent register_handles",
     "native.ahead": "building_ahead",
     "native.background": "spare_cores",
     "native.build": "build build_all",

@@ -121,6 +121,12 @@ def describe(comm: Any) -> str:
     return f"{comm.Get_name() or 'an unnamed communicator'} ({size} rank{'s' * (size != 1)})"
 
 
+def are_congruent(one: Any, other: Any) -> bool:
+    """Whether two communicators have the same ranks in the same order. It is local."""
+    mpi = runtime.library()
+    return peek(one).Compare(peek(other)) in (mpi.IDENT, mpi.CONGRUENT)
+
+
 def in_world(comm: Any, ranks: Sequence[int]) -> list[int]:
     """These ranks of `comm` as ranks of `COMM_WORLD`; as they are, if some are not in it."""
     mpi = runtime.library()

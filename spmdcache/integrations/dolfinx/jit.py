@@ -20,7 +20,6 @@ import dolfinx.jit
 import ffcx.options
 import numpy as np
 import ufl
-from mpi4py import MPI
 
 from spmdcache import host
 from spmdcache.errors import KeyMismatchError
@@ -130,7 +129,7 @@ def _environment() -> dict[object, object]:
 
 def _kernels() -> dict[str, _Kernel]:
     """By label. Their libraries stay loaded in any case."""
-    kernels: dict[str, _Kernel] = host.memo_of(MPI.COMM_SELF).setdefault(_Kernel, {})
+    kernels: dict[str, _Kernel] = host.memo_of().setdefault(_Kernel, {})
     return kernels
 
 

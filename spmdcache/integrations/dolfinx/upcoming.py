@@ -13,7 +13,8 @@ from typing import Any
 
 import dolfinx.fem.forms
 import ufl
-from mpi4py import MPI
+
+from spmdcache import host
 
 # The arguments of each problem's constructor that hold forms, in the order of compiling.
 _PROBLEMS = {
@@ -21,7 +22,9 @@ _PROBLEMS = {
     "NonlinearProblem.__init__": ("F", "J", "P"),
 }
 
-_forms: contextvars.ContextVar[list[tuple[Any, Any]]] = contextvars.ContextVar("upcoming")
+# Lists the forms that have not been told yet, each with its communicator.
+_forms: contextvars.ContextVar[Callable[[], list[tuple[Any, Any]]]]
+_forms = contextvars.ContextVar("upcoming", default=list)
 
 
 def announcing(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,12 +33,17 @@ def announcing(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def form(*args: Any, **kwargs: Any) -> Any:
-        upcoming = []
-        if MPI.COMM_WORLD.size > 1:
-            with contextlib.suppress(Exception):  # DOLFINx will say what is wrong
-                given = signature.bind(*args, **kwargs).arguments
-                forms = _flat([given["form"], _later(sys._getframe(1), given["form"])])
-                upcoming = [(_comm_of(each, given.get("jit_comm")), each) for each in forms]
+        caller, found = sys._getframe(1), list[list[tuple[Any, Any]]]()
+
+        def upcoming() -> list[tuple[Any, Any]]:
+            if not found:
+                found.append([])
+                with contextlib.suppress(Exception):  # DOLFINx will say what is wrong
+                    given = signature.bind(*args, **kwargs).arguments
+                    forms = _flat([given["form"], _later(caller, given["form"])])
+                    found[0] = [(_comm_of(each, given.get("jit_comm")), each) for each in forms]
+            return found[0]
+
         token = _forms.set(upcoming)
         try:
             return original(*args, **kwargs)
@@ -47,10 +55,9 @@ def announcing(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def take(comm: Any) -> list[Any]:
     """The upcoming forms of the ranks of `comm`. Each is told once."""
-    upcoming = _forms.get([])
-    if len(upcoming) < 2 or comm.size == 1:
+    if comm.size == 1 or len(upcoming := _forms.get()()) < 2:
         return []
-    is_ours = [comm.Compare(other) in (MPI.IDENT, MPI.CONGRUENT) for other, _ in upcoming]
+    is_ours = [host.are_congruent(comm, other) for other, _ in upcoming]
     ours = [form for (_, form), own in zip(upcoming, is_ours, strict=True) if own]
     upcoming[:] = [pair for pair, own in zip(upcoming, is_ours, strict=True) if not own]
     return ours
