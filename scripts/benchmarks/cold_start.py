@@ -1,6 +1,6 @@
 """What empty caches add to a Firedrake run, with the integration and without.
 
-    scripts/bench cold_start [--rounds N] [--plot FILE] [--save FILE] [SCRIPT...]
+    scripts/bench cold_start [--rounds N] [--only LAYOUT] [--plot FILE] [--save FILE] [SCRIPT...]
 
 The cold penalty is the wall time of a run with empty caches, less the median of three warm ones.
 Each script runs on two ranks, on one rank bound to one core, and on one rank that may use a second
@@ -101,7 +101,7 @@ def timed(command, folder):
     return seconds, answers[0]
 
 
-def one_round(script):
+def one_round(script, layouts):
     """The times of both sides in each layout, and the trace of the cold run on two ranks."""
     rows, answers = {}, set()
 
@@ -112,12 +112,12 @@ def one_round(script):
             sys.exit(f"{script} gave different answers: {sorted(answers)}")
         return seconds
 
-    for layout, launcher in LAYOUTS.items():
-        python = [*launcher, sys.executable]
+    for layout in layouts:
+        python = [*LAYOUTS[layout], sys.executable]
         with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as its:
             trace = os.path.join(ours, "trace.json")
             sides = {"spmdcache": ([*python, "-m", "spmdcache", "run", script], ours)}
-            if layout != "1 rank, 2 cores":  # Firedrake alone has no use for the second
+            if layout != "1 rank, 2 cores" or "1 rank" not in rows:  # alone, it uses one
                 sides["firedrake"] = ([*python, script], its)
             cold = dict(sides)
             if layout == "2 ranks":
@@ -167,13 +167,15 @@ def summary(rounds):
         return sum(each["cpu"] for each in steps if each["unused"]) / sum(e["cpu"] for e in steps)
 
     figures = {}
-    for layout in LAYOUTS:
+    for layout in rounds[0]:
         figures[layout] = {
             "Firedrake's penalty, s": median(lambda row: penalty(row["firedrake"]), layout),
             "cold": median(lambda r: penalty(r["spmdcache"]) / penalty(r["firedrake"]), layout),
             "Firedrake warm, s": median(lambda row: row["firedrake"]["warm"], layout),
             "warm": median(lambda r: r["spmdcache"]["warm"] / r["firedrake"]["warm"], layout),
         }
+    if "2 ranks" not in figures:
+        return figures
     figures["2 ranks"]["unused share"] = median(unused, "2 ranks")
     figures["a model, not a measurement"] = {
         f"{n} ranks": median(lambda r, n=n: modelled(r, n) / penalty(r["firedrake"]), "2 ranks")
@@ -186,6 +188,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("scripts", nargs="*", type=Path)
     parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--only", choices=LAYOUTS)
     parser.add_argument("--plot", type=Path, help="an SVG of which rank did what, and when")
     parser.add_argument("--save", type=Path, help="all times and traces, as JSON")
     options = parser.parse_args()
@@ -194,16 +197,17 @@ def main():
     compileall.compile_dir(os.path.dirname(spmdcache.__file__), quiet=1)
     # Or matplotlib, which Firedrake imports if it can, lists the fonts in each cold run.
     os.environ.setdefault("MPLCONFIGDIR", os.path.expanduser("~/.cache/matplotlib"))
-    results = {}
+    results, layouts = {}, [options.only] if options.only else LAYOUTS
     for script in scripts:
-        results[script.stem] = rounds = [one_round(str(script)) for _ in range(options.rounds)]
+        rounds = [one_round(str(script), layouts) for _ in range(options.rounds)]
+        results[script.stem] = rounds
         print(script.stem)
         for layout, figures in summary(rounds).items():
             shown = "   ".join(f"{name} {value:.2f}" for name, value in figures.items())
             print(f"  {layout:28}{shown}", flush=True)
         if options.save:
             options.save.write_text(json.dumps(results))
-    if options.plot:
+    if options.plot and "2 ranks" in layouts:
         traces = {name: rounds[-1]["2 ranks"]["events"] for name, rounds in results.items()}
         options.plot.write_text(timeline.svg(traces))
 
