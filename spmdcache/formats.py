@@ -1,4 +1,4 @@
-"""The version of every format and key scheme. `docs/formats.md` describes the formats.
+"""The version of every format and key scheme. See `docs/internals/formats.md`.
 
 A format's version is raised when its bytes change, and the reader then takes the older ones too.
 A key scheme is raised when a stored result would be wrong for its key, which retires all results

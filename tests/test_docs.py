@@ -3,25 +3,28 @@
 import re
 
 import pytest
-from support.docs import PAGES, blocks, check_commands, shows, text_in
+from support.docs import DOCS, PAGES, SECTIONS, anchor, blocks, check_commands, shows, text_in
 
 import spmdcache
 from spmdcache.settings import Settings
 
-CHECKED_ELSEWHERE = {"tutorial.md", "petsc.md"}  # by test_tutorial.py, and in PETSc's environment
+# By test_tutorial.py, and in PETSc's environment.
+CHECKED_ELSEWHERE = {"differences.md#find-the-line", "generators.md#with-petsc"}
+ON_TWO_RANKS = {"generators.md", "internals/calls.md"}
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if text_in(page, "python")])
 def test_a_pages_samples_run_as_one_script(launch, page):
     script = text_in(page, "python") + "\nprint('reached the end')"
-    assert "reached the end" in launch(script, 2 if page == "guide.md" else 1).stdout
+    assert "reached the end" in launch(script, 2 if page in ON_TWO_RANKS else 1).stdout
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if text_in(page, "console") and page not in CHECKED_ELSEWHERE]
+    "section",
+    [name for name in SECTIONS if text_in(name, "console") and name not in CHECKED_ELSEWHERE],
 )
-def test_a_pages_commands_print_what_it_shows(launch, page):
-    check_commands(page, launch)
+def test_a_sections_commands_print_what_it_shows(launch, section):
+    check_commands(section, launch)
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -52,18 +55,22 @@ def test_only_dots_stand_for_output_that_is_not_shown(shown, matches):
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return set(map(anchor, headings))
 
 
 def test_every_link_has_its_target():
     broken = []
     for page in PAGES.values():
         prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        for file, place in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / file if file else page
-            if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {file}#{anchor}")
+            if not target.exists() or (place and place not in anchors(target)):
+                broken.append(f"{page}: {file}#{place}")
     assert broken == []
+
+
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in DOCS.glob("*.md")) < 8000
 
 
 def test_the_reference_lists_every_public_name_and_variable():

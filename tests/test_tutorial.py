@@ -1,4 +1,4 @@
-"""The real cases: the tutorial's commands on FFCx, and the same steps on loopy."""
+"""The real cases: the manual's commands on FFCx, and the same steps on loopy."""
 
 import shutil
 from importlib.util import find_spec
@@ -8,8 +8,9 @@ from support.docs import check_commands
 from support.reruns import Shell
 
 
-def test_the_tutorial_leads_from_the_failing_job_to_the_lines_that_cure_ffcx(launch):
-    failed = [status != 0 for status in check_commands("tutorial.md", launch, timeout=1500)]
+def test_the_manual_leads_from_the_failing_job_to_the_lines_that_cure_ffcx(launch):
+    statuses = check_commands("differences.md#find-the-line", launch, timeout=1500)
+    failed = [status != 0 for status in statuses]
     # The job, `check --raw` and `blame` fail; the repaired job and the final check pass.
     assert failed == [True, False, False, True, True, False, False, False, False, False]
 

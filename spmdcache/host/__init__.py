@@ -1,4 +1,4 @@
-"""The interface for putting spmdcache under a framework. See `docs/hosts.md`."""
+"""The interface for putting spmdcache under a framework. See `docs/internals/hosts.md`."""
 
 from __future__ import annotations
 

@@ -3,7 +3,7 @@
 A rank writes `rank-<rank>.<n>.jsonl`, one JSON object a line, and keeps texts and arrays in
 the `.data` file beside it; `n` counts the runs that used the folder. Both are appended to
 without buffering, data first, so whatever a killed job leaves is a true prefix. The format
-is described in docs/journal.md, and read by `spmdcache compare`.
+is described in docs/internals/formats.md, and read by `spmdcache compare`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A whole cache in one file, read in place. `docs/formats.md` specifies the layout.
+"""A whole cache in one file, read in place. `docs/internals/formats.md` has the layout.
 
 A bundle holds no file names and nothing compressed, so it can neither place a file outside a
 cache nor unpack to more than its own size.

@@ -1,4 +1,4 @@
-"""One stored result, and its bytes. `docs/formats.md` specifies the layout."""
+"""One stored result, and its bytes. `docs/internals/formats.md` specifies the layout."""
 
 from __future__ import annotations
 

@@ -83,7 +83,7 @@ def test_a_broken_entry_point_is_named_and_harms_only_its_own_host(launch):
 
 
 def test_every_public_name_loads_and_is_in_the_manual():
-    page = (ROOT / "docs" / "hosts.md").read_text()
+    page = (ROOT / "docs" / "internals" / "hosts.md").read_text()
     assert [name for name in host.__all__ if not re.search(rf"`{name}\b", page)] == []
     assert all(getattr(host, name) for name in host.__all__)
 

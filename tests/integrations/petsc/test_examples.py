@@ -32,7 +32,7 @@ def test_the_error_falls_at_the_expected_order(launch, tmp_path, degree, rank_co
 
 
 def test_the_manual_shows_what_the_solver_prints(launch):
-    assert check_commands("petsc.md", launch) == [0]
+    assert check_commands("generators.md#with-petsc", launch) == [0]
 
 
 # The job stays queued until the compiler and the login node's cache are gone.
