@@ -279,7 +279,7 @@ class Build(Request):
     def fallbacks(self) -> Iterator[tuple[Mapping[str, Part], Inputs | None]]:
         """A frozen job that is being debugged also takes a library that records no lines."""
         settings, command = self.policy.settings, self.command
-        plain = command._replace(flags=self._source.command.flags)
+        plain = self._source.command._replace(compiler=command.compiler)
         yield from self._released(command)
         if settings.frozen and plain != command:
             parts = {**self.stored_parts, **_command_parts(plain, self._source.canonical_digest)}

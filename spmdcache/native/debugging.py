@@ -21,9 +21,15 @@ _COMPILED_AS = re.compile(rb"/spmdcache-\w+/kernel\.\w+(?=\0)")
 
 
 def with_lines(command: CompileCommand) -> CompileCommand:
-    """`command`, made to record lines unless it says otherwise. The machine code is the same."""
-    if any(re.match(r"-g(\d|gdb|dwarf|line|$)", word) for word in command.words):
+    """`command`, made to record lines. The machine code is the same.
+
+    The last of the flags counts, and a `-g0` gives way: DOLFINx passes it by default.
+    """
+    levels = [word for word in command.words if re.match(r"-g(\d|gdb|dwarf|line|$)", word)]
+    if levels and levels[-1] not in ("-g0", "-ggdb0"):
         return command
+    if levels and levels[-1] in command.link_flags and not command.linker:
+        return command._replace(link_flags=(*command.link_flags, "-g"))
     return command._replace(flags=(*command.flags, "-g"))
 
 

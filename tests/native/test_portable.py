@@ -159,7 +159,8 @@ def test_a_debugged_library_is_a_file_beside_its_source(tmp_path, new_job, monke
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     source = f"int f(void) {{ return {os.getpid()}; }}"
     with spmdcache.configure(debug_dir=tmp_path / "debug"):
-        assert compile_c(source, comm=new_job()).f() == os.getpid()
+        # DOLFINx passes -g0 unless it is told otherwise.
+        assert compile_c(source, flags=["-g", "-g0"], comm=new_job()).f() == os.getpid()
     (library,) = map(Path, mapped())
     assert library.with_suffix(".c").read_text() == source
     assert b".debug_line" in library.read_bytes()
