@@ -124,6 +124,21 @@ def from_environment() -> Settings:
     return Settings(**values)
 
 
+def anchor_cache_paths() -> None:
+    """Make the variables name the same cache and layers from any working folder."""
+
+    def anchored(path: str) -> str:
+        if os.path.isabs(path) or path.startswith(("~", "$")):
+            return path
+        here = os.getcwd()
+        return path if {"$", os.pathsep} & set(here) else os.path.join(here, path)
+
+    if (folder := os.environ.get("SPMD_CACHE_DIR", "").strip()) and _word(folder) != "off":
+        os.environ["SPMD_CACHE_DIR"] = anchored(folder)
+    if layers := [*map(anchored, _items(os.environ.get("SPMD_CACHE_LAYERS", ""), os.pathsep))]:
+        os.environ["SPMD_CACHE_LAYERS"] = os.pathsep.join(layers)
+
+
 # Given the settings' names, a source returns the text of those that it sets.
 OptionSource = Callable[[Iterable[str]], Mapping[str, str]]
 _sources: dict[str, OptionSource] = {}

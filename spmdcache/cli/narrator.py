@@ -98,7 +98,8 @@ class Narrator:
             return f"ran {mode}: loaded {counted(loaded, 'result')} from the cache"
         if has_host or not ended_well:
             return ""
-        return f"no supported host ({', '.join(self._hosts)}) was imported, so nothing was cached"
+        hosts = ", ".join(self._hosts)  # children and other ranks are not seen from here
+        return f"no supported host ({hosts}) was imported, so this process cached nothing"
 
 
 def _place() -> tuple[int, int]:

@@ -85,3 +85,18 @@ def test_a_terminal_behind_the_launcher_shows_progress_and_is_left_clean(launch)
             shown += chunk
     assert re.search(rb"\x1b\[Kspmdcache: generating for wave.py:14 \(1 done, \d+ s\)\r", shown)
     assert b"\r\x1b[K\rspmdcache: generated 2 results" in shown
+
+
+def test_a_relative_cache_and_layer_serve_a_child_in_another_folder(launch):
+    (launch.folder / "case").mkdir()
+    (launch.folder / "case" / "member.py").write_text(WAVE)
+    (launch.folder / "wave.py").write_text(
+        "import subprocess, sys\n"
+        "subprocess.run([sys.executable, 'member.py'], cwd='case', check=True)"
+    )
+    frozen = {"SPMD_CACHE_DIR": " Off", "SPMD_CACHE_LAYERS": " warm ", "SPMD_FROZEN": 1}
+    for env in {"SPMD_CACHE_DIR": "warm"}, frozen:
+        done = jobs.run([sys.executable, *RUN], env=launch.environment(env), cwd=launch.folder)
+        assert done.returncode == 0, done.stderr
+        assert done.stderr.endswith("so this process cached nothing\n")
+    assert os.listdir(launch.folder / "case") == ["member.py"]

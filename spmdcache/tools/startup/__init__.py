@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sys
 
+from spmdcache import settings
 from spmdcache.host.discovery import install_on_import
 from spmdcache.integrations import LIBRARIES, SHIPPED
 
@@ -25,3 +26,4 @@ def extend_to_children() -> None:
     paths = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
     os.environ["PYTHONPATH"] = os.pathsep.join([folder, *(p for p in paths if p != folder)])
     os.environ[PYTHON] = sys.prefix
+    settings.anchor_cache_paths()  # the script, or a child, may change its working folder
