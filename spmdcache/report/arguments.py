@@ -14,7 +14,7 @@ from spmdcache.wording import clip, excerpts
 Cause = Literal["numbers", "order", "other"]
 
 _NUMBER = re.compile(r"(?<![\w#.])-?\d+\.?\d*(?:e[-+]?\d+)?j?(?![\w.])")
-_WORD = re.compile(r"[^\W\d]\w*")
+_WORD = re.compile(r"[^\W\d]\w*|\*+|[+/]")  # a name or an operator
 _LINES_QUOTED = 3
 _WIDTH = 160
 

@@ -26,7 +26,7 @@ _KEYS_LISTED = 5
 
 def find(prefix: str, places: _Places) -> Entry:
     """The one entry whose key starts with `prefix`."""
-    if not re.fullmatch(r"[0-9a-f]{1,32}", prefix := prefix.lower()):
+    if not re.fullmatch(r"[0-9a-f]{1,32}", prefix := prefix.strip().lower()):
         raise SPMDError(f"{prefix!r} is not a key: `spmdcache cache list` shows the keys")
     keys = {file.key for place in places for file in place.files() if file.key.startswith(prefix)}
     if len(keys) > 1:

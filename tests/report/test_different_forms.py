@@ -41,6 +41,7 @@ report({
     "made": outcome((late["salt"] + late["heat"] ** 2 + late["dye"] ** 3) * dx),
     "term": outcome(size * dx + (size * ufl.ds(4) if odd else 0)),
     "option": outcome(size * dx, degree=2 + odd),
+    "operator": outcome((size + late["dye"] if odd else size * late["dye"]) * dx),
     "deep": outcome(deep * dx),
 })
 """
@@ -82,6 +83,7 @@ def test_the_error_has_the_users_numbers_names_ranks_and_line(launch):
     ]
     assert quoted("term") == ["world rank 1: (fewer terms)", "world rank 2: + size * ds(4)"]
     assert quoted("option")[1] == "world rank 2: option 'degree' is 3"
+    assert "another order" not in seen["operator"][0]
     assert "0.10000000000000002" in "".join(quoted("deep"))
 
     dump = Path(seen["number"][1])

@@ -70,7 +70,7 @@ def ffcx_jit(
     how = request.disagreement(comm) if strict else ""
     if comm.rank == 0:
         parties = "; ".join(host.spans(sorted(ranks)) for ranks in groups.values())
-        message = "%s: ranks %s compile different forms, each group its own%s"
+        message = "%s: ranks %s of a communicator compile different forms, each group its own%s"
         log.log(logging.WARNING if strict else logging.INFO, message, NAME, parties, how)
     group = host.split_by(comm, request.label)
     return host.on_every_rank(comm, NAME, lambda: _compile([request], group, command)[0])
