@@ -56,7 +56,7 @@ class Precompiled:
 
     def __init__(self, prefix: Prefix, file: Path, headers: list[str], folders: list[str]) -> None:
         self.prefix, self.headers = prefix, headers
-        self._folders = sorted({*folders, *map(os.path.dirname, headers)})
+        self._folders = _searched(headers, folders)
         self._state = self._present()
         self._file = file.open("rb")
 
@@ -76,6 +76,18 @@ class Precompiled:
 
     def _present(self) -> list[object]:
         return [*map(file_digest, self.headers), *map(names_in, self._folders)]
+
+
+def _searched(headers: list[str], folders: list[str]) -> list[str]:
+    """Where a new file could hide a header. `<sub/a.h>` is looked for in each folder's `sub`."""
+    found = {*map(os.path.dirname, headers)}
+    roots = {*map(Path, (*folders, *found))}
+    below = {
+        Path(each).relative_to(root) for each in found for root in roots & {*Path(each).parents}
+    }
+    below.update(*(each.parents for each in below))
+    places = {root / part for root in roots for part in below}
+    return sorted(map(str, roots.union(filter(os.path.isdir, places))))
 
 
 _lock = locks.new()

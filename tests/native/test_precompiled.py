@@ -82,6 +82,18 @@ def test_a_changed_header_is_seen(tmp_path, header):
     assert (project.run(4), project.used) == (204, False)
 
 
+@pytest.mark.parametrize("present", ["first/a", "first/a/b"])
+def test_a_header_that_is_hidden_from_a_subfolder_is_seen(tmp_path, present):
+    project = Project(tmp_path, HEAVY.replace('"inner.h"', "<a/b/inner.h>"))
+    for folder in ("second/a/b", present):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "second/inner.h").rename(tmp_path / "second/a/b/inner.h")
+    assert ([project.run(n) for n in range(3)], project.used) == ([100, 101, 102], True)
+    (tmp_path / "first/a/b").mkdir(exist_ok=True)
+    (tmp_path / "first/a/b/inner.h").write_text("#define BASE 200\n")
+    assert project.run(3) == 203
+
+
 def test_a_pragma_that_stays_in_force_is_not_lost(tmp_path):
     project = Project(tmp_path, HEAVY + "#pragma pack(1)\n")
     assert [project.run("sizeof(struct { char c; int i; })") for _ in range(3)] == [105] * 3
