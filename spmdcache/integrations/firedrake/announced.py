@@ -25,6 +25,7 @@ from firedrake.petsc import PETSc
 from firedrake.ufl_expr import extract_domains
 
 from spmdcache import host
+from spmdcache.integrations.firedrake.counters import splits_taken_back
 
 _assemble = importlib.import_module("firedrake.assemble")  # a function hides the module's name
 
@@ -76,15 +77,17 @@ def is_worthwhile(comm: Any) -> bool:
 @contextlib.contextmanager
 def forms_dealt(comm: Any, *args: Any) -> Iterator[None]:
     """For the block in which a form compiler must run."""
-    if comm.size > 1:
-        _prefetch(comm, withdraw=False)
-    yield
+    with splits_taken_back():
+        if comm.size > 1:
+            _prefetch(comm, withdraw=False)
+        yield
 
 
 def global_kernels(comm: Any) -> list[Any]:
     """Collective. Compile all announced forms, and return the loops that will assemble them."""
-    forms = _prefetch(comm, withdraw=True)
-    found = [host.tentatively(comm, _NAME, functools.partial(_loops, each)) for each in forms]
+    with splits_taken_back():
+        forms = _prefetch(comm, withdraw=True)
+        found = [host.tentatively(comm, _NAME, functools.partial(_loops, each)) for each in forms]
     found.append(host.memo_of(comm).pop(_NAME, None))
     return [kernel for kernels in found for kernel in kernels or ()]
 

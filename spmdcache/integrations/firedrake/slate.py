@@ -17,7 +17,7 @@ from firedrake.slate.slac import compiler
 
 from spmdcache import host
 from spmdcache.integrations.firedrake import announced, multigrid
-from spmdcache.integrations.firedrake.counters import split_now
+from spmdcache.integrations.firedrake.counters import split_now, splits_taken_back
 from spmdcache.integrations.firedrake.forms import settled
 from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import Packed, SplitKernels
@@ -109,7 +109,13 @@ def _without_cell_sizes(mesh: Any) -> Iterator[None]:
 
 
 def _generate(comm: Any, expression: Any, parameters: dict[str, Any]) -> SplitKernels:
-    with host.steady_order(), _with_lapack_flags(), _without_cell_sizes(expression.ufl_domain()):
+    with (
+        host.steady_order(),
+        _with_lapack_flags(),
+        _without_cell_sizes(expression.ufl_domain()),
+        splits_taken_back(),
+    ):
+        split_now(expression.coefficients())  # an announced call may outlast its own split
         return SplitKernels.of(_host_compile_expression(expression, dict(parameters)))
 
 

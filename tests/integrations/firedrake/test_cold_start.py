@@ -42,12 +42,15 @@ def solver(factor, **parameters):
 explicit = solver(2)
 implicit = solver(3, mat_type="matfree", ksp_type="preonly", pc_type="none")
 faulty = get_assembler(fd.FacetNormal(mesh)[0] * dx)
-late = get_assembler(x**2 * dx(degree=2))
+weight = fd.Function(V)
+weight.dat.data[:] = 1  # `assign` would split it
+late = get_assembler(weight * x**2 * dx(degree=2))
 if mesh.comm.rank == 1:
     alone = get_assembler(x**5 * dx)
 
 seen["solution"] = explicit.solve().dat.data_ro.mean()
 seen["at first"] = len(made)
+seen["is part newer"] = fd.Function(V).count() < weight.subfunctions[0].count()
 implicit.solve()
 seen["third"] = late.assemble()
 seen["later"] = len(made) - seen["at first"]
@@ -111,6 +114,10 @@ def test_answers_are_right_and_an_error_waits_for_the_call_that_needs_the_kernel
     for report in cold:
         assert [report["solution"], report["third"]] == pytest.approx([3, 1 / 3])
         assert "cannot contain a ReferenceNormal" in report["error"]
+
+
+def test_work_ahead_leaves_the_order_of_functions_and_so_the_keys_as_in_a_warm_run(cold):
+    assert [report["is part newer"] for report in cold] == [True, True]
 
 
 def test_multigrids_transfers_are_dealt_together_and_their_rehearsal_leaves_nothing(cold):
