@@ -86,9 +86,8 @@ def cases(comm, number):
 
 
 def on_each_rank():
-    from mpi4py import MPI
 
-    list(cases(MPI.COMM_WORLD.Dup(), 10))  # so that imports are not counted
+    list(cases(counting_world(collections.Counter()).Dup(), 10))  # so that imports are not counted
     tally, counts, playing = collections.Counter(), {}, ""
     for case in cases(counting_world(tally), 20):
         os.path.exists(MARK + case)  # shows in the trace
@@ -100,11 +99,15 @@ def on_each_rank():
 
 
 def file_calls(trace):
+    """Without those of the threads that keep claims alive, which go by the clock."""
     calls, case = collections.Counter(), ""
-    for line in trace.read_text(errors="replace").splitlines():
+    lines = trace.read_text(errors="replace").splitlines()
+    main = {line.split()[0] for line in lines if MARK in line}
+    answering = {line.split()[0] for line in lines if '.knock"' in line} - main
+    for line in lines:
         if MARK in line:
             case = line.partition(MARK)[2].partition('"')[0]
-        elif re.match(r"\d+ +\w+\(", line):
+        elif re.match(r"\d+ +\w+\(", line) and line.split()[0] not in answering:
             calls[case] += 1
     return calls
 

@@ -161,9 +161,9 @@ def damage_claims(kind, rng):
             EVENTS["damaged claims"] += 1
 
 
-def counted_wait(claim, at_most, wait=claims.wait):
+def counted_wait(*arguments, wait=claims.wait, **options):
     EVENTS["waits for claims"] += 1
-    wait(claim, at_most)
+    wait(*arguments, **options)
 
 
 def damage(kind, rng):
