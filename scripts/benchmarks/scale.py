@@ -54,7 +54,9 @@ def counting_world(tally):
         return method
 
     names = [n for n in dir(MPI.Intracomm) if COLLECTIVE.fullmatch(n) or MESSAGE.fullmatch(n)]
-    return type("Counting", (MPI.Intracomm,), {n: counted(n) for n in names})(MPI.COMM_WORLD)
+    members = {name: counted(name) for name in names}
+    members["__module__"] = MPI.__name__  # or its methods would be recorded as the user's code
+    return type("Counting", (MPI.Intracomm,), members)(MPI.COMM_WORLD)
 
 
 @spmdcache.cached(ignore=["flaw"])
