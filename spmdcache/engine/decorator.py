@@ -48,6 +48,13 @@ _OUR_FRAMES = 15  # fewer than a nested call takes, so that endless recursion st
 _limit_lock = locks.new()
 
 
+class _WrappedAnnotations(dict[str, Any]):
+    """From Python 3.14 on `update_wrapper` does not copy them, since they may not be readable."""
+
+    def __get__(self, instance: Any, owner: object = None) -> Any:
+        return self if instance is None else instance.__wrapped__.__annotations__
+
+
 class Cached(Generic[P, R]):
     """A function whose results are made once and are the same on every rank."""
 
@@ -57,6 +64,7 @@ class Cached(Generic[P, R]):
     __wrapped__: Callable[P, R]
     __name__: str
     __qualname__: str
+    __annotations__ = _WrappedAnnotations()
 
     def __init__(self, function: Callable[P, R], options: Options) -> None:
         functools.update_wrapper(self, function)
@@ -85,7 +93,7 @@ class Cached(Generic[P, R]):
                 entry = table.get(lookup[0])
                 is_sure = entry is not None and (entry[5] is None or _holds(entry, lookup))
                 if is_sure and (allow is None or allow(entry)):
-                    function.counts.hits += 1
+                    next(function.counts.hits)
                     return entry[0]  # type: ignore[index,no-any-return]
         return self._resolve(Call(function, args, kwargs, comm, lookup))
 

@@ -79,13 +79,13 @@ def served(request: Request, origin: Origin | None) -> None:
     """Count and record a call that is about to return. No `origin` is a memory hit."""
     counts = request.producer.counts
     if origin is None:
-        counts.hits += 1
+        next(counts.hits)
         outcome = "hit"
     elif origin is origin.DISK:
-        counts.disk_hits += 1
+        next(counts.disk_hits)
         outcome = "disk"
     else:
-        counts.misses += 1
+        next(counts.misses)
         outcome = "generated" if request.produced else "received"
     if origin is not None:
         tally.count(request, generated=origin not in (origin.DISK, origin.CONFIRMED))

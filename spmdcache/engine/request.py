@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -42,7 +43,7 @@ class CacheInfo(NamedTuple):
 
 
 class Counts:
-    """How the calls to one producer were served."""
+    """How the calls to one producer were served. Without the GIL, `+=` would lose some."""
 
     __slots__ = ("__weakref__", "disk_hits", "hits", "misses", "name", "repaired")
 
@@ -52,10 +53,13 @@ class Counts:
         all_counts.add(self)
 
     def reset(self) -> None:
-        self.hits = self.disk_hits = self.misses = self.repaired = 0
+        self.hits, self.disk_hits, self.misses = (itertools.count() for _ in range(3))
+        self.repaired = 0
 
     def info(self) -> CacheInfo:
-        return CacheInfo(self.hits, self.disk_hits, self.misses, self.repaired)
+        counters = (self.hits, self.disk_hits, self.misses)
+        hits, disk_hits, misses = (int(repr(each).strip("count()")) for each in counters)
+        return CacheInfo(hits, disk_hits, misses, self.repaired)
 
 
 all_counts: weakref.WeakSet[Counts] = weakref.WeakSet()

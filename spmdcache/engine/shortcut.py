@@ -28,7 +28,7 @@ def front({parameters}):
             entry__ = table__.get((token__, code__.digest, ({tokens})))
             if entry__ is not None and (entry__[5] is None or not entry__[5]()):
                 if allow__ is None or allow__(entry__):
-                    counts__.hits += 1
+                    next__(counts__.hits)
                     return entry__[0]
     return general__({arguments})
 """
@@ -57,6 +57,7 @@ def shortcut(function: CachedFunction, general: Callable[..., Any]) -> Callable[
         "general__": general,
         "function__": function,
         "identity__": function.identity,
+        "next__": next,
         "plain__": PLAIN,
         "settings__": settings,
         "token__": function.token,

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spmdcache.engine.options import Options
+from spmdcache.keys import hints
 from spmdcache.mpi.communicators import attribute_of, held_by
 
 Values = tuple[Any, ...]
@@ -68,7 +69,7 @@ class Signature:
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     """A wrapper may take other arguments than what it wraps, unless it only passes them on."""
     try:
-        own = list(inspect.signature(function, follow_wrapped=False).parameters.values())
+        own = list(hints.signature(function, follow_wrapped=False).parameters.values())
     except ValueError:
         own = [inspect.Parameter(name, kind) for name, kind in zip("ak", _VARIADIC, strict=True)]
     if hasattr(function, "__wrapped__") and all(each.kind in _VARIADIC for each in own):

@@ -11,6 +11,7 @@ from types import CodeType
 from typing import Any, Literal, NamedTuple
 
 from spmdcache.keys.bytecode import Import, Name, scan
+from spmdcache.keys.instructions import instructions
 
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _CELLS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
@@ -85,7 +86,7 @@ class Step(NamedTuple):
 def steps_of(code: CodeType) -> Iterator[Step]:
     """Instructions, with the differences between Python's releases taken out."""
     joined = False
-    for each in dis.get_instructions(code):
+    for each in instructions(code):
         name, value = each.opname, each.argval
         joined |= each.is_jump_target
         if name in ("EXTENDED_ARG", "PRECALL", "NOP"):
@@ -98,9 +99,7 @@ def steps_of(code: CodeType) -> Iterator[Step]:
         elif name == "CALL":
             yield Step(name, value, -value - 1, joined)
         else:
-            if name == "BINARY_OP" and each.argrepr == "[]":
-                name = "BINARY_SUBSCR"
-            name = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_SMALL_INT": "LOAD_CONST"}.get(name, name)
+            name = "LOAD_ATTR" if name == "LOAD_METHOD" else name
             name = "LOAD_FAST" if name.startswith("LOAD_FAST") else name
             yield Step(name, value, dis.stack_effect(each.opcode, each.arg), joined)
         joined = False
@@ -129,6 +128,8 @@ def _trace(steps: list[Step], start: int) -> tuple[Path, Use, int]:
     """
     path: list[str | Item] = []
     at = start + 1
+    if steps[start].argument == "__classdict__" and steps[at].operation.startswith("LOAD_FROM_"):
+        return (Item(steps[at].argument),), "read", at  # an annotation looks in its class first
     while True:
         operation, name = steps[at][:2]
         end, above = consumer(steps, at)

@@ -87,7 +87,9 @@ def added_classes(cls: type) -> tuple[type, ...]:
 @cache_by_class
 def cached_properties(cls: type) -> tuple[str, ...]:
     """The names of those that the added classes give to `cls`."""
-    members = {n: each for base in reversed(added_classes(cls)) for n, each in vars(base).items()}
+    members = {
+        n: each for base in reversed(added_classes(cls)) for n, each in vars(base).copy().items()
+    }
     return tuple(n for n in members if issubclass(type(members[n]), functools.cached_property))
 
 
@@ -97,7 +99,7 @@ def slots(cls: type) -> dict[str, Any]:
         name: member
         for base in reversed(cls.__mro__)
         if "__slots__" in vars(base)
-        for name, member in vars(base).items()
+        for name, member in vars(base).copy().items()
         if type(member) is types.MemberDescriptorType
     }
 
@@ -147,10 +149,9 @@ def content(value: object) -> Any:
 @cache_by_class
 def _declared(cls: type) -> frozenset[str]:
     """The attributes that the body of `cls` names, without those of its bases."""
-    names = (
-        set(vars(cls).get("__annotations__", ())) if "__dataclass_fields__" in vars(cls) else set()
-    )
-    for name, member in vars(cls).items():
+    own, *inherited = (vars(base).get("__dataclass_fields__", {}) for base in cls.__mro__)
+    names = {name for name in own if all(each.get(name) is not own[name] for each in inherited)}
+    for name, member in vars(cls).copy().items():
         if type(member) is types.MemberDescriptorType:
             names.add(name)
         elif type(member) is property:

@@ -10,12 +10,14 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from spmdcache.keys.instructions import instructions
 from spmdcache.keys.parts import hexdigest
 from spmdcache.keys.values import Encoder
 
 _READS = {"LOAD_GLOBAL": False, "LOAD_NAME": False, "LOAD_FROM_DICT_OR_GLOBALS": False}
 _READS |= {"LOAD_DEREF": True, "LOAD_CLASSDEREF": True, "LOAD_FROM_DICT_OR_DEREF": True}
 _WRITES = {"STORE_GLOBAL": False, "DELETE_GLOBAL": False, "STORE_DEREF": True, "DELETE_DEREF": True}
+_LOADS_A_LINE = "LOAD_SMALL_INT" if "LOAD_SMALL_INT" in dis.opmap else "LOAD_CONST"
 _SIGNATURE_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
 
 
@@ -52,7 +54,7 @@ class _Constants(Encoder):
 
 @functools.lru_cache(maxsize=8192)
 def scan(code: CodeType) -> Scan:
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    steps = [step for step in instructions(code) if step.opname != "EXTENDED_ARG"]
     uses = list(_uses(steps))
     reads = [(name, path) for name, path, is_store in uses if not is_store]
     stores = {(name, path) for name, path, is_store in uses if is_store}
@@ -82,7 +84,7 @@ def scan(code: CodeType) -> Scan:
         return not name.free or name.name in code.co_freevars
 
     return Scan(
-        _digest(code, steps),
+        _digest(code),
         tuple(dict.fromkeys(read for read in reads if outside(read[0]))),
         frozenset(filter(outside, writes)),
         frozenset(store for store in stores if outside(store[0])),
@@ -110,11 +112,11 @@ def _uses(steps: list[dis.Instruction]) -> Iterator[tuple[Name, tuple[str, ...],
                 yield name, path, False
 
 
-def _digest(code: CodeType, steps: list[dis.Instruction]) -> str:
+def _digest(code: CodeType) -> str:
     operations: list[object] = []
-    for step in steps:
+    for step in (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"):
         if step.opname == "STORE_NAME" and step.argval == "__firstlineno__":
-            operations.pop()  # a class body records its own line number
+            operations[-2:] = [_LOADS_A_LINE]  # a class body records its own line number
         operations += (step.opname, step.argval if step.opcode in dis.hasconst else step.arg)
     counts = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
     names = (code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars)

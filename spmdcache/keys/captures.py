@@ -107,9 +107,11 @@ class Usage:
 def _is_importable(value: object) -> bool:
     """Whether a plugin could get at `value`, in a module of the user's or in a class there."""
     modules = (each for name, each in sys.modules.copy().items() if name[:2] != "__")
-    members = [each for module in filter(is_own_module, modules) for each in vars(module).values()]
+    members = [
+        each for module in filter(is_own_module, modules) for each in vars(module).copy().values()
+    ]
     members += [
-        each for cls in members if issubclass(type(cls), type) for each in vars(cls).values()
+        each for cls in members if issubclass(type(cls), type) for each in vars(cls).copy().values()
     ]
     return any(each is value for each in members)
 

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from spmdcache.errors import UnkeyableError
+from spmdcache.keys import hints
 from spmdcache.keys.access import spell
 from spmdcache.keys.attributes import cached_properties
 from spmdcache.keys.captures import Capture, Usage, captures, imported_packages
@@ -162,7 +163,10 @@ def is_argument_class(cls: type) -> bool:
     if cls in _identities or "__spmdcache__" in vars(cls):
         return True
     found = (
-        member for base in cls.__mro__ for member in vars(base).values() if is_definition(member)
+        member
+        for base in cls.__mro__
+        for member in vars(base).copy().values()
+        if is_definition(member)
     )
     return any(is_cached_function(each) and each._identity.binds_defaults for each in found)
 
@@ -263,7 +267,11 @@ class _Walk:
         else:
             self._members(owner, visit._replace(own=False))
         if self._usage.inspects or (self._root.argument and subject is self._root.subject):
-            names = ("__doc__", "__annotations__")[: 1 + isinstance(subject, types.FunctionType)]
+            names = ["__doc__"]
+            if isinstance(subject, types.FunctionType):
+                names.append(hints.attribute_of(subject))
+                if not self._usage.released and (text := hints.as_written(subject)):
+                    self._value(f"annotations of {name_of(subject)}", owner, text, visit)
             for name in names:
                 if self._usage.released or not _is_made_up(subject, name):
                     capture = Capture((name_of(subject), name), getattr(subject, name), ())
@@ -296,13 +304,16 @@ class _Walk:
         title, namespace = subject.__name__, own_names(subject)
         if isinstance(subject, type):
             self._value(f"helper {title}", owner, (type(subject), subject.__bases__), visit)
+            if not self._usage.released and (more := hints.beyond_members(subject)):
+                self._value(f"annotations of {title}", owner, more, visit)
+            hints.settle(subject)
             self._bind(inherited := [*_inherited(subject, self._usage)])
             self._places += [("", (id(holder_of(each[0])), each[1])) for each in inherited]
             fields = vars(subject).get("__dataclass_fields__", {})
             metadata = {name: dict(each.metadata) for name, each in fields.items() if each.metadata}
             if metadata and not self._usage.released:
                 self._value(f"fields of {title}", owner, metadata, visit)
-        for name, value in members(subject):
+        for name, value in members(subject, released=self._usage.released):
             if self._usage.assigns(subject, name):
                 continue
             if self._usage.released or not self._usage.may_assign(subject, name):
@@ -319,7 +330,7 @@ class _Walk:
             return
         part, value = f"captured {dotted}", capture.value
         is_whole = self._usage.released or self._root.argument  # no part is left to a record
-        if capture.names[-1] == "__annotations__" and not is_whole:
+        if capture.names[-1] in hints.VALUES and not is_whole:
             self._value(f"{dotted} at first", owner, value, visit._replace(own=False))
         self._bind(capture.bindings)
         self._places += [

@@ -10,17 +10,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from spmdcache import formats
+from spmdcache.keys import hints
 from spmdcache.keys.bytecode import scan
 from spmdcache.keys.collection import cache_by_class
 from spmdcache.keys.origin import is_installed, package_of
 from spmdcache.keys.values import Encoder
 
 _HEAP_TYPE = 1 << 9
-_MEANINGFUL = {"__annotations__", "__match_args__", "__slots__", "__version__", "_member_names_"}
+_MEANINGFUL = {*hints.VALUES, "__match_args__", "__slots__", "__version__", "_member_names_"}
 # SymPy derives these from a class's other members, in the order of a set.
 _DERIVED = {"default_assumptions", "_explicit_class_assumptions", "_prop_handler"}
 _RELEASED_CODE = {
-    name: dict(zip([(3, 11), (3, 12), (3, 13)], digests, strict=True)).get(sys.version_info[:2], "")
+    name: dict(enumerate(digests, 11)).get(sys.version_info.minor, "")
     for name, *digests in map(str.split, formats.RELEASED_CODE.strip().splitlines())
 }
 
@@ -99,12 +100,18 @@ def defaults(function: types.FunctionType) -> Iterator[tuple[str, object]]:
     yield from (function.__kwdefaults__ or {}).items()
 
 
-def members(owner: type | types.ModuleType) -> Iterator[tuple[str, object]]:
+def members(
+    owner: type | types.ModuleType, *, released: bool = False
+) -> Iterator[tuple[str, object]]:
     """The members that the user put in a class or module, without those that Python adds."""
-    for name, value in sorted(vars(owner).items(), key=lambda member: member[0]):
+    hints.settle(owner)
+    for name, value in sorted(vars(owner).copy().items(), key=lambda member: member[0]):
         if isinstance(value, types.ModuleType) and value.__name__.startswith(f"{owner.__name__}."):
             continue  # a submodule, which some ranks may not have imported
-        if not is_bookkeeping(owner, name, value):
+        if released and name in hints.KEPT_BY_CLASSES:  # those keys have the function
+            if callable(value):
+                yield name, value
+        elif not is_bookkeeping(owner, name, value):
             yield name, value
 
 
@@ -115,6 +122,8 @@ def source_folders(module: types.ModuleType) -> list[str]:
 
 
 def is_bookkeeping(owner: object, name: str, value: object) -> bool:
+    if hints.is_redundant(owner, name):
+        return True
     if name in _MEANINGFUL and value:
         return False
     if isinstance(value, (types.GetSetDescriptorType, types.MemberDescriptorType)):

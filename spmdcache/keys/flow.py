@@ -135,7 +135,7 @@ class _Follower:
         if not is_own_class(cls) or is_definition(value) or step in (names or ()):
             return []
         members = {
-            name: each for base in reversed(cls.__mro__) for name, each in vars(base).items()
+            name: each for base in reversed(cls.__mro__) for name, each in vars(base).copy().items()
         }
         if isinstance(step, Item):  # by any of these
             kinds = ("__getitem__", "get", "__contains__")

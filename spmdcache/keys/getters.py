@@ -5,6 +5,7 @@ It is a copy of the function, with the same code, for which those parameters are
 
 from __future__ import annotations
 
+import functools
 import types
 import weakref
 from collections.abc import Hashable
@@ -59,7 +60,6 @@ def _copy(function: types.FunctionType) -> types.FunctionType:
     copy = types.FunctionType(
         function.__code__, function.__globals__, None, None, function.__closure__
     )
-    names = ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__")
-    for name in (*names, "__defaults__", "__kwdefaults__", "__dict__"):
+    for name in (*functools.WRAPPER_ASSIGNMENTS, "__defaults__", "__kwdefaults__", "__dict__"):
         setattr(copy, name, getattr(function, name))
     return copy

@@ -6,7 +6,6 @@ that pickle or a special rule leaves out.
 
 from __future__ import annotations
 
-import dis
 import functools
 import inspect
 import itertools
@@ -16,6 +15,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from spmdcache.keys.collection import cache_by_class
+from spmdcache.keys.instructions import instructions
 
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 _MEMO_NAME = re.compile(r"^__|^_*(cached|memoize|memoized)_|(^|_)(m?hash|hash_value)$")
@@ -52,7 +52,7 @@ def _of_class(cls: type) -> tuple[set[str], set[str]]:
     """The attributes that are filled on demand, and those that arguments are copied to."""
     filled, computed, given, copied = set[str](), set[str](), set[str](), set[str]()
     for base in cls.__mro__:
-        for name, member in vars(base).items():
+        for name, member in vars(base).copy().items():
             if _stores_its_value(type(member)):
                 filled.add(name)
             for use in map(uses, codes(member) if name != "__setstate__" else ()):
@@ -84,7 +84,7 @@ def codes(member: Any) -> Iterator[types.CodeType]:
 
 def _steps(code: types.CodeType) -> Iterator[tuple[str, Any]]:
     """Instructions, with those that newer Pythons fuse taken apart."""
-    for each in dis.get_instructions(code):
+    for each in instructions(code):
         if "FAST" in each.opname and isinstance(each.argval, tuple):
             yield each.opname.partition("_FAST")[0] + "_FAST", each.argval[0]
             yield "LOAD_FAST", each.argval[1]

@@ -9,6 +9,7 @@ import threading
 import types
 from typing import Any
 
+from spmdcache.keys import hints
 from spmdcache.keys.access import Item
 from spmdcache.keys.attributes import optional, slots
 from spmdcache.keys.bytecode import Name
@@ -128,7 +129,8 @@ def step_into(owner: object, step: str | Item) -> tuple[Namespace, Any] | None:
         return (owner, step.key) if is_stored else None
     names = own_names(owner)
     if issubclass(cls, types.ModuleType):
-        return (names, step) if is_own_module(owner) and step in (names or ()) else None
+        is_stored = step in (names or ()) and not hints.is_redundant(owner, step)
+        return (names, step) if is_stored and is_own_module(owner) else None
     if issubclass(cls, threading.local):
         return None
     is_instance = not issubclass(cls, type) and (not is_library_code(owner) or is_bag(cls))

@@ -287,7 +287,7 @@ def _carried(value: object) -> dict[str, Any]:
     """The data on a logger or a communicator that takes no part in logging or communicating."""
     cls: type = type(value)
     own = added_classes(cls)
-    found = {name: item for base in reversed(own) for name, item in vars(base).items()}
+    found = {name: item for base in reversed(own) for name, item in vars(base).copy().items()}
     found = added(value, found | attributes.attributes(value))
     return {
         name: item
@@ -522,6 +522,8 @@ def _rule_for(cls: type) -> Rule:
         )
     if ("spmdcache.engine.decorator", "Cached") in bases:
         return _definition
+    if ("annotationlib", "ForwardRef") in bases:  # its state holds all of a module's globals
+        return _attributes("__forward_arg__", "__extra_names__", "__forward_module__")
     if ("mako.template", "Template") in bases:  # its state holds its own address
         return _template
     if bases & templates.ENGINES.keys():

@@ -65,7 +65,10 @@ def is_worker() -> bool:
 def is_child() -> bool:
     """Whether `multiprocessing` started this process."""
     process = sys.modules.get("multiprocessing.process")
-    return process is not None and process.parent_process() is not None
+    if process is None:
+        return False
+    # A fork server or a spawned process imports the script before it knows its parent.
+    return process.parent_process() is not None or hasattr(process.current_process(), "_inheriting")
 
 
 def _forked() -> None:

@@ -77,7 +77,9 @@ def _start_path_with(folder: str | None) -> None:
 
 def _new_main() -> dict[str, object]:
     main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main)["__builtins__"] = builtins
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     return vars(main)
 
 

@@ -214,8 +214,9 @@ def test_forked_workers_are_served_without_the_other_ranks(launch, strict):
     assert not any("in a worker" in text for text in journals)
 
 
-def test_a_spawned_worker_does_not_start_mpi(launch):
-    script = """
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_spawned_worker_does_not_start_mpi(launch, method):
+    script = f"""
         import multiprocessing, sys, spmdcache
         from support.jobs import report
 
@@ -226,12 +227,30 @@ def test_a_spawned_worker_does_not_start_mpi(launch):
         def task(n):
             return square(n), "mpi4py.MPI" in sys.modules
 
+        square(1)  # the worker comes here too, as it imports the script
         if __name__ == "__main__":
-            square(1)
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
+            with multiprocessing.get_context({method!r}).Pool(1) as pool:
                 report(pool.apply(task, [3]))
     """
     assert launch(script).reports == [[9, False]] * 2
+
+
+def test_an_edit_to_code_that_ran_in_a_fork_server_is_seen(launch):
+    script = """
+        import multiprocessing, plugin, spmdcache
+        from support.jobs import report
+
+        @spmdcache.cached
+        def generate(expression):
+            with multiprocessing.get_context("forkserver").Pool(1) as pool:
+                return pool.apply(eval, [expression])
+
+        if __name__ == "__main__":
+            report(generate("__import__('plugin').size()"))
+    """
+    for size in (1, 20):
+        (launch.folder / "plugin.py").write_text(f"def size(): return {size}")
+        assert launch(script, 1).reports == [size]
 
 
 @pytest.mark.parametrize("level", ["funneled", "serialized"])

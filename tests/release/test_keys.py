@@ -46,6 +46,8 @@ def test_every_kind_of_key_is_as_released(launch):
     # A generator's entry now has a record. `test_stored.py` shows that the old one is still found.
     assert new.pop("entry generator") != old["entry generator"]
     new["entry generator"] = old["entry generator"]
+    if sys.version_info >= (3, 14):  # the release's digest of it changed with its line number
+        assert new.pop("dataclass") != old.pop("dataclass")
     assert new == old
     here = (sys.implementation.name, sys.version_info[:2], sys.platform, platform.machine())
     golden = EVERYWHERE | (ON_REFERENCE if here == REFERENCE else {})

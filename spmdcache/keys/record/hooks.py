@@ -51,6 +51,8 @@ _environment_keys: dict[int, str] = {}  # those that iterating it gave out, by i
 # function that does nothing, which costs the rest of the program least.
 _audit_hook = functools.partial(operator.is_)
 _is_audited = False
+# Without the GIL, another thread may be calling it while it is changed: nothing may be freed.
+_NO_KEYWORDS: dict[str, object] = {}
 
 
 def add(listener: Listener) -> bool:
@@ -104,7 +106,8 @@ def _started(frame: types.FrameType) -> bool:
 
 
 def _monitor(code: types.CodeType, offset: int) -> object:
-    return _monitoring.DISABLE if _started(sys._getframe(1)) else None
+    known = listeners[:]  # one that another thread adds meanwhile has yet to hear of this code
+    return _monitoring.DISABLE if _started(sys._getframe(1)) and listeners == known else None
 
 
 class _Profile:
@@ -228,14 +231,19 @@ def _install() -> None:
         setattr(owner, name, wrapper)
     if not _is_audited:
         _is_audited = True
+        _audit_with(operator.is_)
         sys.addaudithook(_audit_hook)
-    _audit_hook.__setstate__((_audit, (), None, None))  # type: ignore[attr-defined]
+    _audit_with(_audit)
+
+
+def _audit_with(function: Callable[..., object]) -> None:
+    _audit_hook.__setstate__((function, (), _NO_KEYWORDS, None))  # type: ignore[attr-defined]
 
 
 def _uninstall() -> None:
     if _monitoring is not None and _monitoring.get_tool(_TOOL) == "spmdcache":
         _monitoring.set_events(_TOOL, 0)
-    _audit_hook.__setstate__((operator.is_, (), None, None))  # type: ignore[attr-defined]
+    _audit_with(operator.is_)
     for owner, name, original, wrapper in _patches:
         if getattr(owner, name) is wrapper:
             setattr(owner, name, original)

@@ -315,7 +315,7 @@ class ObjectWalk(Snapshot):
             lazy = [
                 name
                 for base in cls.__mro__
-                for name, member in vars(base).items()
+                for name, member in vars(base).copy().items()
                 if type(member).__name__ in ("cached_property", "lazy_property")
             ]
             self._dict(names, place, attributes=True, lazy=lazy)

@@ -125,6 +125,8 @@ class Recorder:
         if type(module) is not str or _is_library(module):
             if id(frame.f_code) in libraries.loaders:
                 self._loaders.add(id(frame.f_code))
+            elif module == "multiprocessing.process" and frame.f_code.co_name == "start":
+                self.event("untraced", (), frame)  # unless it is a fork, nothing else tells of it
             return True
         code = frame.f_code
         if self._reach.covers(code):

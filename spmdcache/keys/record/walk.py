@@ -7,13 +7,13 @@ import builtins
 import collections
 import contextlib
 import functools
-import inspect
 import re
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+from spmdcache.keys import hints
 from spmdcache.keys.access import Item, Path, accesses, imports, nested, spell
 from spmdcache.keys.attributes import optional
 from spmdcache.keys.bytecode import scan
@@ -49,9 +49,9 @@ from spmdcache.keys.record.snapshot import THOROUGH, Place, Plan, Probe
 from spmdcache.keys.states import index_among, is_settled
 
 # Code that mentions one of these may ask an object for anything.
-_REFLECTIVE = frozenset(
-    {"getattr", "hasattr", "vars", "dir", "getmembers", "attrgetter", "signature", "getdoc"}
-    | {"__dict__", "__name__", "__qualname__", "__doc__", "__annotations__", "get_type_hints"}
+_REFLECTIVE = hints.READERS | (
+    {"getattr", "hasattr", "vars", "dir", "getmembers", "attrgetter", "getdoc"}
+    | {"__dict__", "__name__", "__qualname__", "__doc__"}
 )
 _RENDERS = frozenset({"format", "format_map", "render", "substitute"})
 # With one of these, code may ask which line other code, or it itself, stands on.
@@ -100,6 +100,7 @@ class Walk(ObjectWalk):
         self._if_subclasses: list[Work] = []
         self._globals: dict[int, dict[str, Any]] = {}  # of the user's functions and classes
         self._annotated: list[Any] = []
+        self._if_annotations: list[Work] = []
         self._looked_up: set[tuple[int, str]] = set()
         self._own_code: dict[str, types.CodeType] = {}
         try:
@@ -117,14 +118,18 @@ class Walk(ObjectWalk):
         while True:
             if _REFLECTIVE & self.words:
                 self._code.extend(_drain(self._if_reflective))
+            if hints.READERS & self.words:
+                self._code.extend(_drain(self._if_annotations))
             if "__subclasses__" in self.words:
                 self._code.extend(_drain(self._if_subclasses))
             while self._code:
                 self._code.popleft()()
             for _ in range(len(self._data)):
                 self._data.popleft()()
-            waiting = (_REFLECTIVE & self.words and self._if_reflective) or (
-                "__subclasses__" in self.words and self._if_subclasses
+            waiting = (
+                (_REFLECTIVE & self.words and self._if_reflective)
+                or (hints.READERS & self.words and self._if_annotations)
+                or ("__subclasses__" in self.words and self._if_subclasses)
             )
             self._look_up_globals()
             if not (self._code or self._data or waiting):
@@ -154,8 +159,8 @@ class Walk(ObjectWalk):
         if "getmodule" in self.words or {"modules", "__module__"} <= self.words:
             names |= self.words
         if _HINTING & self.words:
-            hints = (hint for each in self._annotated for hint in _hints(each))
-            names.update(_NAME.findall(" ".join(hints)))
+            written = (text for each in self._annotated for text in hints.texts(each))
+            names.update(_NAME.findall(" ".join(written)))
         if {"__globals__", "f_globals"} & self.words:
             texts = {c for code in self.codes.values() for c in code.co_consts if type(c) is str}
             names.update(_NAME.findall(" ".join(texts)) if "f_globals" in self.words else texts)
@@ -246,6 +251,7 @@ class Walk(ObjectWalk):
             self._own_code[place.name] = code
             self._globals[id(function.__globals__)] = function.__globals__
             self._annotated.append(function)
+            self._if_annotations.append(functools.partial(self._annotations, function, place))
             self._imports(function)
             if "globals" in facts.words or facts.words >= {"sys", "modules", "__name__"}:
                 self._module(function.__globals__, whole=True, is_soft=True)
@@ -281,6 +287,13 @@ class Walk(ObjectWalk):
         for name in ("__name__", "__qualname__", *({"__doc__"} & self.words)):
             self._slot(Attributes(function), name, place.at(f".{name}"))
         self._dict(vars(function), place, attributes=True)
+
+    def _annotations(self, function: types.FunctionType, place: Place) -> None:
+        if getattr(function, name := hints.attribute_of(function)):
+            inner = place.at(f".{name}")._replace(is_soft=True)
+            self._slot(Attributes(function), name, inner)
+            if text := hints.as_written(function):
+                self._note(inner.at(" as written"), " ".join(text))
 
     def _written(
         self, namespace: Namespace, key: Hashable, path: Path, use: str, place: Place
@@ -326,14 +339,25 @@ class Walk(ObjectWalk):
         kin = place.at(".__bases__")
         self._note(kin, self._states((type(cls), *cls.__bases__), kin), covered=is_covered)
         is_framed = any(is_installed(defining_package(base)) for base in cls.__mro__[:-1])
-        own = (base for base in cls.__mro__ if not is_installed(defining_package(base)))
+        own = [base for base in cls.__mro__ if not is_installed(defining_package(base))]
+        for base in own:
+            hints.settle(base)
+        if not is_covered and (more := hints.beyond_members(cls)):
+            annotated = place.at(".__annotations__")._replace(is_soft=True)
+            self._if_annotations.append(
+                lambda: self._note(annotated, self._states(more, annotated))
+            )
         names = {
-            n: v for base in own for n, v in vars(base).items() if not is_bookkeeping(base, n, v)
+            n: v
+            for base in own
+            for n, v in vars(base).copy().items()
+            if not is_bookkeeping(base, n, v)
         }
         for name, value in names.items():
             inner = Place(f"{place.name}.{name}", name, f"{place.name}.{name}", place.entry)
             work = functools.partial(self._slot, namespace, name, inner)
             is_code = callable(value) or hasattr(type(value), "__get__")
+            is_code &= name not in hints.KEPT_BY_CLASSES
             if name not in namespace and is_covered:
                 # The key notices an override of an inherited member, unless code can assign it.
                 if (id(holder_of(namespace)), name) not in self._covered:
@@ -349,7 +373,7 @@ class Walk(ObjectWalk):
                     self._if_reflective.append(work)
 
         def members() -> None:
-            found = [n for n, v in namespace.items() if not is_bookkeeping(cls, n, v)]
+            found = [n for n, v in namespace.copy().items() if not is_bookkeeping(cls, n, v)]
             state = text_part(" ".join(name for name in found if name not in self.written)).digest
             self._note(place.at(".__dict__"), state)
             self._watch(place).sizes.append((namespace, len(namespace)))
@@ -463,12 +487,6 @@ class Walk(ObjectWalk):
 
 def _start(name: str, word: str = "") -> Place:
     return Place(name, word, name)
-
-
-def _hints(annotated: Any) -> Iterator[str]:
-    """The annotations that are texts, and the texts inside such as `list["Vector"]`."""
-    for each in inspect.get_annotations(annotated).values():
-        yield from [each] if type(each) is str else re.findall("'(.*?)'", ascii(each))
 
 
 def _is_library_object(value: object) -> bool:

@@ -10,7 +10,8 @@ import sys
 from spmdcache.errors import SPMDError
 
 _IMMUTABLE_TYPE = 1 << 8
-_FLAGS_OFFSET = 21 * ctypes.sizeof(ctypes.c_void_p)  # of `tp_flags` in `PyTypeObject`
+# Of `tp_flags` in `PyTypeObject`. An object's header is larger in the free-threaded build.
+_FLAGS_OFFSET = object.__basicsize__ + 19 * ctypes.sizeof(ctypes.c_void_p)
 
 
 def replace(cls: type, name: str, method: object) -> None:
@@ -23,7 +24,7 @@ def replace(cls: type, name: str, method: object) -> None:
 def _assign(cls: type, name: str, method: object) -> None:
     flags = ctypes.c_ulong.from_address(id(cls) + _FLAGS_OFFSET)
     if sys.implementation.name != "cpython" or flags.value != cls.__flags__:
-        raise SPMDError("rerunning a program needs a standard build of CPython, with the GIL")
+        raise SPMDError("rerunning a program needs CPython, and this build's types are not known")
     (namespace,) = gc.get_referents(vars(cls))
     replaced = namespace.get(name)  # the method cache borrows it until `setattr` clears that
     namespace[name] = method  # since 3.12, `setattr` misses the namespace of a static type

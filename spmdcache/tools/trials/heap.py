@@ -21,7 +21,8 @@ class Scatterer:
         self._random.shuffle(self._large)
         del self._large[100:]
         makers: list[Callable[[], object]] = [object, functools.partial(complex, 1, 1)]
-        makers += [functools.partial(bytes, size - sys.getsizeof(b"")) for size in _SIZES]
+        header = sys.getsizeof(b"")
+        makers += [functools.partial(bytes, size - header) for size in _SIZES if size > header]
         self._reserves = [self._reserve(make) for make in makers]
 
     def _reserve(self, make: Callable[[], object]) -> list[object]:
