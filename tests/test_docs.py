@@ -11,9 +11,17 @@ from spmdcache.settings import Settings
 # By test_tutorial.py, and in PETSc's environment.
 CHECKED_ELSEWHERE = {"differences.md#find-the-line", "generators.md#with-petsc"}
 ON_TWO_RANKS = {"generators.md", "internals/calls.md"}
+NEEDS = {"generators.md": ["g++"], "internals/native.md": ["nvcc"]}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if text_in(page, "python")])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=pytest.mark.needs(*NEEDS.get(page, ())))
+        for page in PAGES
+        if text_in(page, "python")
+    ],
+)
 def test_a_pages_samples_run_as_one_script(launch, page):
     script = text_in(page, "python") + "\nprint('reached the end')"
     assert "reached the end" in launch(script, 2 if page in ON_TWO_RANKS else 1).stdout

@@ -2,6 +2,10 @@
 
 The memory tier goes by canonical digest, so ranks that pass one program all hit or all miss.
 Parsing is slow, though: ranks first compare their texts, and parse only if these differ.
+
+C++ goes by its text: what parses as C can mean more there, through constructors, references and
+operators from headers. If only rank 0's `$CC` or a wrapper makes it C++, the ranks learn that with
+the result.
 """
 
 from __future__ import annotations
@@ -121,6 +125,7 @@ def _compiler(name: str) -> Producer:
 class _Loaded(NamedTuple):
     library: ctypes.CDLL
     variables: variables.Snapshot  # this rank's, when it was loaded
+    target: Part
 
 
 class Build(Request):
@@ -134,19 +139,28 @@ class Build(Request):
         self._source = source
         self._watch = watch
         self._watched: dict[Input, str] = {}  # shared with this request's variants
-        self._options = (source.command, os.environ.get("CC"), source.canonical, watch)
+        default = os.environ.get("CC")
+        self._options = (source.command, default, source.canonical, watch)
+        self._by_text = source.is_literal or source.command.is_cxx
         self.slot = (self.producer.token, self._options, (source.text_digest,))  # until parsed
         self._variables = variables.snapshot()
-        self.variant = self._cpu = _cpu_part(source.command, self._variables)
+        self.variant = self._cpu = _cpu_part(source.command, default, self._variables)
         self._command: CompileCommand | None = None  # with rank 0's choice of compiler
         self._reconciled = False
         self._job: background.Job[toolchain.Built] | None = None
 
     @property
     def parts(self) -> Mapping[str, Part]:
+        return self._parts_with(self._digest if self._reconciled else self._source.text_digest)
+
+    @property
+    def _digest(self) -> str:
+        """Of the source, in memory and between ranks."""
+        return self._source.text_digest if self._by_text else self._source.canonical_digest
+
+    def _stored_digest(self) -> str:
         source = self._source
-        digest = source.canonical_digest if self._reconciled else source.text_digest
-        return self._parts_with(digest)
+        return source.text_digest if self.command.is_cxx else source.canonical_digest
 
     def _parts_with(self, digest: str) -> dict[str, Part]:
         return {
@@ -161,7 +175,7 @@ class Build(Request):
 
     @property
     def loose_key(self) -> str:
-        return combine(self._parts_with(self._source.canonical_digest))
+        return combine(self._parts_with(self._digest))
 
     def reconcile(self, ranks: Collectives) -> bool:
         if not self._reconciled:
@@ -186,7 +200,8 @@ class Build(Request):
                 return True
         raise KeyMismatchError(
             f"{self.title} was given different sources by different ranks\n{sources}\n"
-            "  to see how they differ, run with SPMD_STRICT=1; "
+            + "  in C++ and CUDA, names and comments count too\n" * self._source.command.is_cxx
+            + "  to see how they differ, run with SPMD_STRICT=1; "
             "if they are meant to, pass comm=MPI.COMM_SELF",
             ["argument source"],
         )
@@ -220,9 +235,10 @@ class Build(Request):
 
     def find(self, memory: Memory) -> MemoryEntry | None:
         source = self._source
-        if not (source.is_parsed or source.sketch in _sketches):
-            return None
-        entry = memory.get((self.producer.token, self._options, (source.canonical_digest,)))
+        if entry := memory.get((self.producer.token, self._options, (source.text_digest,))):
+            self._by_text = True
+        elif not self._by_text and (source.is_parsed or source.sketch in _sketches):
+            entry = memory.get((self.producer.token, self._options, (source.canonical_digest,)))
         if entry and self.size == 1 and self._variables_changed(entry.value):
             entry = None
         self._watched = dict(entry.watched or {}) if entry else {}
@@ -250,11 +266,13 @@ class Build(Request):
 
     def _variables_changed(self, loaded: _Loaded) -> bool:
         old, new = loaded.variables, self._variables
-        return old != new and variables.differ(self.command, old, new)
+        if old == new:
+            return False
+        return loaded.target != self._cpu or variables.differ(self.command, old, new)
 
     def remember(self, memory: Memory, size: int, verified: Strictness) -> MemoryEntry:
-        digest = self._source.canonical_digest
-        if not self._source.is_literal:
+        digest = self._digest
+        if not self._by_text:
             _sketches.add(self._source.sketch)
         entry = MemoryEntry(self.value, combine(self._parts_with(digest)), verified, self._watched)
         memory.put((self.producer.token, self._options, (digest,)), entry, size)
@@ -274,15 +292,15 @@ class Build(Request):
     def stored_parts(self) -> Mapping[str, Part]:
         assert self.variant is not None
         self._recall_canonical_digest()
-        return {**_command_parts(self.command, self._source.canonical_digest), "CPU": self.variant}
+        return {**_command_parts(self.command, self._stored_digest()), "CPU": self.variant}
 
     def fallbacks(self) -> Iterator[tuple[Mapping[str, Part], Inputs | None]]:
         """A frozen job that is being debugged also takes a library that records no lines."""
         settings, command = self.policy.settings, self.command
-        plain = self._source.command._replace(compiler=command.compiler)
+        plain = self._source.command._replace(compiler=command.compiler).resolved()
         yield from self._released(command)
         if settings.frozen and plain != command:
-            parts = {**self.stored_parts, **_command_parts(plain, self._source.canonical_digest)}
+            parts = {**self.stored_parts, **_command_parts(plain, self._stored_digest())}
             yield from ((parts, self.present(each)) for each in disk.input_sets(self, parts))
             yield from self._released(plain)
 
@@ -300,9 +318,13 @@ class Build(Request):
         unseen_macros = command.values(*macro_options) != source.command.values(*macro_options)
         if merged_more and (has_options or unseen_macros):
             return
+        # It took C++ for C. A text that it never met may differ, by way of a header, from its own.
+        is_new_cxx = command.is_cxx and not (source.is_literal or self._recall_spelling())
         cpu = self._released_cpu or _released_cpu_part(source.command)
         parts = {**_command_parts(command._replace(installed_in=()), digest), "CPU": cpu}
         for recorded in disk.input_sets(self, parts):
+            if is_new_cxx and self._scanner.own_headers(recorded):
+                continue
             headers = self._scanner.own_headers(recorded) if merged_more else []
             if not source.is_told_apart(headers, released=True):
                 present = self.present(recorded)
@@ -311,15 +333,20 @@ class Build(Request):
     def _recall_canonical_digest(self) -> None:
         """Take the canonical digest from the store if possible, to avoid parsing."""
         source, settings = self._source, self.policy.settings
-        if self.uses_disk and not source.is_literal:
-            name = f"{self.title}.spelling"
-            parts = _parts({"source": source.text_digest, "macros": " ".join(sorted(source.keep))})
+        if self.uses_disk and not (source.is_literal or self.command.is_cxx):
             rules = f"{formats.CANONICAL_C} {source.macros}"
-            digest, _, stored_rules = (disk.recall(settings, name, parts) or "").partition(" ")
+            digest, _, stored_rules = self._recall_spelling().partition(" ")
             if stored_rules == rules:
                 source.learn(digest)
             elif settings.frozen is not True:
-                disk.jot(settings, name, parts, f"{source.canonical_digest} {rules}")
+                disk.jot(settings, *self._spelling_entry(), f"{source.canonical_digest} {rules}")
+
+    def _recall_spelling(self) -> str:
+        return disk.recall(self.policy.settings, *self._spelling_entry()) or ""
+
+    def _spelling_entry(self) -> tuple[str, dict[str, Part]]:
+        texts = {"source": self._source.text_digest, "macros": " ".join(sorted(self._source.keep))}
+        return f"{self.title}.spelling", _parts(texts)
 
     @functools.cached_property
     def _scanner(self) -> DependencyScanner:
@@ -348,9 +375,11 @@ class Build(Request):
     def produce(self, scope: Scope) -> bytes:
         text, work = self._source.text, self._job.result if self._job else self._compile
         with phase("generate"):
-            data, self.inputs, self.storable = interruptible(work)
+            data, self.inputs, self.storable, is_cxx = interruptible(work)
         source = self._source
-        if not source.is_literal and source.is_told_apart(self._scanner.own_headers(self.inputs)):
+        if not (source.is_literal or self.command.is_cxx) and (
+            is_cxx or source.is_told_apart(self._scanner.own_headers(self.inputs))
+        ):
             self.inputs = {**self.inputs, SPELLING: source.text_digest}
         self.produced = (text,)
         return data
@@ -362,25 +391,33 @@ class Build(Request):
         # Only the rank that stores needs the toolchain's files, which may be thousands.
         inputs = {each: state for each, state in (self.inputs or {}).items() if is_project(each)}
         inputs = inputs if self.uses_disk else dict(self.inputs or {})
-        return self.command, self._source.canonical_digest, inputs, self.storable
+        if self.command.is_cxx and not self._by_text:  # the ranks may have other spellings
+            inputs[SPELLING] = self._source.text_digest
+        return self.command, self._stored_digest(), inputs, self.storable
 
     def learn(self, note: Any) -> None:
         self._command, digest, self.inputs, self.storable = note
-        self._source.learn(digest)
+        if not self.command.is_cxx:
+            self._source.learn(digest)
 
     def accept(self, result: PickledResult) -> None:
         own = {each: state for each, state in (self.inputs or {}).items() if is_project(each)}
         if self._is_respelled(own):
             raise KeyMismatchError(
                 f"{self.title} was given sources that are spelled differently by different ranks, "
-                "and a macro in your headers can tell them apart\n"
+                "and C++, or a macro in your headers, can tell them apart\n"
                 "  pass the same text everywhere, or comm=MPI.COMM_SELF",
                 ["argument source"],
             )
+        has_headers = any(state for each, state in own.items() if each != SPELLING)
+        if self.command.is_cxx or (SPELLING in own and not has_headers):
+            self._by_text = True
+            own.pop(SPELLING, None)
         if SPELLING in own or (self._watch and (any(own.values()) or not self.storable)):
             self._watched |= own if self.storable else dict.fromkeys(own, "unknown")
         if self.variant is self._cpu:
-            self.value = _Loaded(self._load(result.value, result.payload), self._variables)
+            loaded = self._load(result.value, result.payload)
+            self.value = _Loaded(loaded, self._variables, self._cpu)
 
     def _load(self, data: bytes, payload: Bytes) -> ctypes.CDLL:
         source, file = self._source, None
@@ -398,7 +435,7 @@ class Build(Request):
     def recorded(self) -> tuple[str, Mapping[str, Part], Any]:
         watched = {str(each): Part(state, "") for each, state in self._watched.items() if state}
         command = self._source.command._replace(installed_in=())  # as earlier journals have it
-        parts = _command_parts(command, self._source.canonical_digest) | watched
+        parts = _command_parts(command, self._digest) | watched
         return combine(parts), parts, self._source.text
 
     def comparable(self, code: Any) -> Any:
@@ -406,7 +443,10 @@ class Build(Request):
 
 
 @functools.lru_cache(maxsize=256)
-def _cpu_part(command: CompileCommand, values: variables.Snapshot) -> Part:
+def _cpu_part(command: CompileCommand, default: str | None, values: variables.Snapshot) -> Part:
+    """The processors that this rank needs a build for. `default` is its `$CC`."""
+    if default and not command.compiler:
+        command = command._replace(compiler=(default,))
     return text_part(f"{sys.platform} {command.target(variables.flags(values))}")
 
 

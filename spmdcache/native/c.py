@@ -10,12 +10,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, Protocol, TypeAlias, cast
 
 from spmdcache.native.build import build, build_all, refuse
-from spmdcache.native.command import CompileCommand
+from spmdcache.native.command import DEFAULT_FLAGS, CompileCommand
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
-# Without contraction, a result does not depend on which products the compiler chose to fuse.
-_FLAGS = ("-O2", "-fPIC", "-ffp-contract=off")
 # -Bsymbolic: a helper named `step` or `index` is the source's own, not libc's.
 _LINK_FLAGS = ("-shared", "-lm", *(("-Wl,-Bsymbolic",) if sys.platform == "linux" else ()))
 
@@ -74,6 +72,9 @@ def compile_c(
     `compiler` defaults to rank 0's `$CC`, else `cc`. The result is cached until the source's
     canonical form, the command, the compiler or an included header changes.
 
+    With a compiler such as `g++` or `nvcc` the source is C++ or CUDA. Its text is then its key,
+    and the functions to call must be `extern "C"`.
+
     Raises `CompileError` on all ranks if the source cannot be compiled or loaded.
     """
     try:
@@ -100,7 +101,7 @@ def make_command(
     library_dirs: object = (),
     compiler: object = None,
 ) -> CompileCommand:
-    before = [*_FLAGS, *(f"-I{folder}" for folder in _words("include_dirs", include_dirs))]
+    before = [*DEFAULT_FLAGS, *(f"-I{folder}" for folder in _words("include_dirs", include_dirs))]
     words = _words("flags", shlex.split(flags) if isinstance(flags, str) else flags)
     # Libraries count only after the source, and `-x c++` only before it.
     after: list[str] = []

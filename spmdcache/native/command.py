@@ -1,4 +1,4 @@
-"""A compiler command, and what its flags say about the files and the CPU it depends on."""
+"""A compiler command, and what its flags say about the files and the processors it depends on."""
 
 from __future__ import annotations
 
@@ -11,9 +11,21 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from spmdcache.native import gpu
 from spmdcache.report.environment import cpu_info
 
 INCLUDE_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
+# Of `compile_c`. Without contraction, a result does not depend on which products were fused.
+DEFAULT_FLAGS = ("-O2", "-fPIC", "-ffp-contract=off")
+
+# Kokkos's nvcc_wrapper takes GCC's options.
+_NVCC = re.compile(r"(.*[-_])?nvcc(-?[\d.]+)?")
+_CXX = re.compile(r".*(\+\+|cxx|icp[cx]|dpcpp|nvcc|hipcc).*|(mpi|cray)?CC|(mpi)?FCC|xlC(_r)?")
+_CXX_OPTION = re.compile(r" (-x[ =]?|--(x|language)[ =])(c\+\+|cu|hip)| --driver-mode=g\+\+")
+# nvcc's options that take lists, and GCC's names for them.
+_NVCC_LISTS = {"--include-path": "-I", "--system-include": "-isystem", "--library-path": "-L"}
+_NVCC_LISTS |= {"--library": "-l"} | {name: name for name in ("-I", "-isystem", "-L", "-l")}
+_NVCC_LIST = re.compile(rf"({'|'.join(_NVCC_LISTS)})(?:=(.*))?|(-[IL]|-l(?=.*,))(.+)")
 
 _FOR_THIS_CPU = re.compile(r"(-m(arch|cpu|tune)|-tp)=(native|host).*|-xhost|-fast", re.IGNORECASE)
 _CHOOSES_CPU = re.compile(r"-m(arch|cpu|tune)=")
@@ -72,7 +84,25 @@ class CompileCommand(NamedTuple):
         if len(compiler) == 1 and not os.path.isfile(compiler[0]):
             with contextlib.suppress(ValueError):  # it then fails as the name of a program
                 compiler = tuple(shlex.split(compiler[0])) or compiler
-        return self._replace(compiler=compiler)
+        command = self._replace(compiler=compiler)
+        if command.is_nvcc and command.has_defaults:
+            flags, link_flags = (tuple(_unlisted(each)) for each in (self.flags, self.link_flags))
+            return command._replace(flags=flags, link_flags=link_flags)
+        return command
+
+    @property
+    def has_defaults(self) -> bool:
+        """Whether it is `compile_c`'s, and not a host's, which is run as it stands."""
+        return self.flags[: len(DEFAULT_FLAGS)] == DEFAULT_FLAGS and not self.linker
+
+    @property
+    def is_nvcc(self) -> bool:
+        return any(map(_NVCC.fullmatch, _programs(self.compiler)))
+
+    @property
+    def is_cxx(self) -> bool:
+        """Whether its words show that it compiles C++, CUDA or HIP. A wrapper may hide that."""
+        return _is_cxx(self)
 
     def key_texts(self) -> dict[str, str]:
         """Include folders count through the headers found in them, so a project can move."""
@@ -124,13 +154,44 @@ class CompileCommand(NamedTuple):
         return self._replace(flags=rewrite(self.flags), link_flags=rewrite(self.link_flags))
 
     def target(self, more_flags: Iterable[str] = (), *, released: bool = False) -> str:
-        """The processors that the result runs on: this one's kind if the flags tune for it."""
+        """The processors that the result runs on: this machine's, if the flags leave that open."""
         flags = (self if released else self.without_overridden()).flags
-        words = " ".join((*self.compiler, *flags, *self.link_flags, *more_flags)).split()
-        if not any(map(_FOR_THIS_CPU.fullmatch, words)):
-            return platform.machine()
-        cpu = this_cpu().split(" ")
-        return " ".join(word for word in cpu if released or not _MITIGATIONS.fullmatch(word))
+        line = " ".join((*self.compiler, *flags, *self.link_flags, *more_flags))
+        # nvcc is given the host compiler's options as in -Xcompiler=-O3,-march=native.
+        words = line.split() if released else re.split(r"""[\s,"']|=(?=-)""", line)
+        cpu = [platform.machine()]
+        if any(map(_FOR_THIS_CPU.fullmatch, words)):
+            cpu = [w for w in this_cpu().split(" ") if released or not _MITIGATIONS.fullmatch(w)]
+        if not released and gpu.is_left_to_machine(line):
+            cpu.insert(0, f"with {gpu.visible()},")
+        return " ".join(cpu)
+
+
+def _programs(compiler: tuple[str, ...]) -> list[str]:
+    """The names of the programs in these words, but for the one that `-ccbin` is given."""
+    words = " ".join(compiler).partition(" -")[0].split()
+    return [os.path.basename(word.strip("\"'")) for word in words]
+
+
+@functools.lru_cache(maxsize=256)
+def _is_cxx(command: CompileCommand) -> bool:
+    line = " ".join((*command.compiler, *command.flags))
+    is_named = any(map(_CXX.fullmatch, _programs(command.compiler)))
+    return is_named or command.suffix != ".c" or bool(_CXX_OPTION.search(f" {line}"))
+
+
+def _unlisted(words: Iterable[str]) -> Iterator[str]:
+    """nvcc's `--include-path=a,b` and the like, as `-Ia -Ib`."""
+    rest = iter(words)
+    for word in rest:
+        if word.startswith("-X") and "=" not in word:  # the next word is another program's
+            yield from (word, next(rest, ""))
+        elif found := _NVCC_LIST.fullmatch(word):
+            option = _NVCC_LISTS[found[1] or found[3]]
+            for value in (found[2] or found[4] or next(rest, "")).split(","):
+                yield from (option, value) if option == "-isystem" else (option + value,)
+        else:
+            yield word
 
 
 def with_folders(text: str, folders: Mapping[str, str]) -> str:

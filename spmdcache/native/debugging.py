@@ -17,7 +17,7 @@ from pathlib import Path
 from spmdcache.mpi.pickling import Bytes
 from spmdcache.native.command import CompileCommand
 
-_COMPILED_AS = re.compile(rb"/spmdcache-\w+/kernel\.\w+(?=\0)")
+_COMPILED_AS = re.compile(rb"/spmdcache-\w+/kernel(\.\w+)(?=\0)")
 
 
 def with_lines(command: CompileCommand) -> CompileCommand:
@@ -35,6 +35,8 @@ def with_lines(command: CompileCommand) -> CompileCommand:
 
 def keep(folder: Path, name: str, data: bytes, source: bytes, suffix: str) -> str | None:
     """Write a library and its source. Returns the library's path, if that has worked."""
+    if found := _COMPILED_AS.search(data):
+        suffix = found[1].decode()
     stem = re.sub(r"[^\w.]", "_", name)[-80:]
     folder /= f"{stem}-{hashlib.sha256(data).hexdigest()[:16]}"
     try:

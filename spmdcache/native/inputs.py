@@ -12,12 +12,14 @@ from pathlib import Path
 
 from spmdcache.keys.contents import file_digest
 from spmdcache.keys.parts import Input, Inputs
-from spmdcache.native import variables
+from spmdcache.native import gpu, variables
 from spmdcache.native.command import INCLUDE_OPTIONS, CompileCommand
 from spmdcache.native.moved import INSTALLED, Move
 
 # The exact text of the source, for a build in which a header's macro can tell spellings apart.
 SPELLING = Input("source", "spelling")
+# For a build whose options, in a file that only the builder reads, leave the GPU to the machine.
+GPU = Input("machine", "GPU")
 
 _LAUNCHERS = ("ccache", "sccache", "distcc")
 
@@ -113,8 +115,10 @@ class DependencyScanner:
         yield Input("platform", "libc")
         yield from self._variables
         yield from (Input(INSTALLED, str(place)) for place in range(len(command.installed_in)))
+        tools = set()
         for word in (*command.compiler, *command.linker[:1], *programs):
-            if find_program(word):
+            if found := find_program(word):
+                tools.add(os.path.realpath(found))
                 yield Input("compiler", word)
         if command.values("-L"):
             yield from (Input("library", name) for name in command.values("-l"))
@@ -123,7 +127,7 @@ class DependencyScanner:
         for word in (*command.words, *added):
             for piece in word.split(",") if word.startswith("-Wl,") else [word]:
                 path = piece.rpartition("=")[2] if piece.startswith("-") else piece.lstrip("@")
-                if os.path.isfile(path):
+                if os.path.isfile(path) and os.path.realpath(path) not in tools:
                     yield Input("file", path)
 
     def of_header(self, path: str, system_dirs: Iterable[str]) -> Iterator[Input]:
@@ -155,6 +159,8 @@ class DependencyScanner:
                 return identify(name)
             case "variable":
                 return variables.state(name)
+            case "machine":
+                return gpu.visible()
             case "platform":
                 return " ".join(platform.libc_ver())
             case _:

@@ -7,14 +7,42 @@ import ctypes
 import functools
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Iterator
+from typing import Any
 
 _MFD_CLOEXEC = 1
 _FENV_SIZE = 1024  # far more than any platform's `fenv_t`
 
 # By digest. Equal bytes are one library, as one file is to `dlopen`, and none is ever unloaded.
 _loaded: dict[str, ctypes.CDLL] = {}
+
+
+class _CxxLibrary(ctypes.CDLL):
+    """Explains why a function is missing that the source does define."""
+
+    _mangled: frozenset[str] = frozenset()
+
+    def __getitem__(self, name: str) -> Any:
+        try:
+            return super().__getitem__(name)
+        except AttributeError:
+            if name not in self._mangled:
+                raise
+        raise AttributeError(
+            f'undefined symbol: {name}. C++ has given it another name: declare it extern "C"'
+        )
+
+
+def _dlopen(path: str, data: bytes) -> ctypes.CDLL:
+    symbols = re.findall(rb"\0_Z(\d{1,3})(\w+)", data)
+    with _same_floating_point_mode():
+        if not symbols:
+            return ctypes.CDLL(path)
+        library = _CxxLibrary(path)
+    library._mangled = frozenset(rest[: int(length)].decode() for length, rest in symbols)
+    return library
 
 
 def load(data: bytes, file: str | None = None) -> ctypes.CDLL:
@@ -28,15 +56,14 @@ def load(data: bytes, file: str | None = None) -> ctypes.CDLL:
 
 def _open(data: bytes, digest: str, file: str | None) -> ctypes.CDLL:
     if file is not None:
-        with contextlib.suppress(OSError), _same_floating_point_mode():
-            return ctypes.CDLL(file)
+        with contextlib.suppress(OSError):
+            return _dlopen(file, data)
     # A security policy can let us make a memory file, and then refuse to map it.
     failures: list[str] = []
     for place in (_in_memory, _in_file):
         with contextlib.suppress(OSError), place(data, digest) as path:
             try:
-                with _same_floating_point_mode():
-                    library = ctypes.CDLL(path)
+                library = _dlopen(path, data)
             except OSError as error:
                 failures.append(str(error).replace(f"{path}: ", ""))
             else:

@@ -15,15 +15,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spmdcache.errors import CompileError
-from spmdcache.keys.parts import Inputs
-from spmdcache.native import implicit, precompiled
+from spmdcache.keys.parts import Input, Inputs
+from spmdcache.native import gpu, implicit, nvcc, precompiled
 from spmdcache.native.command import INCLUDE_OPTIONS, CompileCommand
-from spmdcache.native.inputs import DependencyScanner, identify
+from spmdcache.native.inputs import GPU, DependencyScanner, identify
 from spmdcache.native.source import encode, text_digest
 
 log = logging.getLogger("spmdcache")
 
 _OUTPUT_LINES = 60
+_IS_CXX = "compiled_as_cxx"
+_CUDA = re.compile(r"\b__(global|device)__\b")
+_EXTERN_C = re.compile(r'\bextern\s*"C"')
 
 
 class Built(NamedTuple):
@@ -32,12 +35,16 @@ class Built(NamedTuple):
     data: bytes
     states: Inputs
     storable: bool = True
+    is_cxx: bool = False
 
 
 class _Installation(NamedTuple):
     programs: list[str]
     include_dirs: list[str]
     is_gcc: bool
+    is_cxx: bool
+    is_nvcc: bool
+    files: Sequence[str] = ()
 
 
 class _Failure(Exception):
@@ -49,21 +56,94 @@ class _Failure(Exception):
 
 
 _installations: dict[object, _Installation] = {}
+_toolkits: dict[object, nvcc.Toolkit] = {}
 
 
 def compile_library(source: str, command: CompileCommand, name: str, dump_dir: Path) -> Built:
     """Run a resolved command. Any failure is a `CompileError`."""
     try:
         with tempfile.TemporaryDirectory(prefix="spmdcache-", ignore_cleanup_errors=True) as folder:
-            file = Path(os.path.abspath(folder), "kernel" + command.suffix)
             command = command.without_overridden().with_include_dirs(os.path.abspath)
-            return _build(source, file, command, name)
+            file = Path(os.path.abspath(folder), "kernel" + command.suffix)
+            if built := _build_if_c(source, file, command, name):
+                return built
+            tools = _installation(command, folder)
+            file = file.with_name("kernel" + _suffix(source, command, tools))
+            if tools.is_nvcc and file.suffix != ".c":
+                return _build_cuda(source, file, command, name)
+            if not tools.is_cxx:
+                return _build(source, file, command, name)
+            file.write_bytes(encode(source))
+            return _compile(file, _with_own_statics(command, tools), name)
     except _Failure as failure:
-        raise CompileError(_report(name, failure, file, source, dump_dir)) from None
+        report = _report(name, failure, file, source, dump_dir)
+        raise CompileError(report + _advice(source, file)) from None
     except OSError as error:
         raise CompileError(
             f"{name} cannot use its temporary folder ({error}): set TMPDIR to one with room"
         ) from None
+
+
+def _build_if_c(text: str, file: Path, command: CompileCommand, name: str) -> Built | None:
+    """Build what shows no sign of C++ at once. None if it does, or if a wrapper hid the sign."""
+    if command.is_cxx or _EXTERN_C.search(text) or _CUDA.search(text):
+        return None
+    try:
+        built = _build(text, file, command, name)
+    except _Failure:
+        if (tools := _installation(command, file.parent)).is_cxx or tools.is_nvcc:
+            return None
+        raise
+    return None if built.is_cxx or _installation(command, file.parent).is_nvcc else built
+
+
+def _suffix(text: str, command: CompileCommand, tools: _Installation) -> str:
+    """nvcc and hipcc would take a `.c` file for C, and clang++ would warn of it."""
+    if not command.has_defaults or command.suffix != ".c":
+        return command.suffix
+    if tools.is_nvcc:
+        return ".cu"
+    is_hipcc = any("hipcc" in os.path.basename(word) for word in command.compiler)
+    if is_hipcc and ("hip/" in text or _CUDA.search(text) or _EXTERN_C.search(text)):
+        return ".hip"
+    return ".cpp" if tools.is_cxx else ".c"
+
+
+def _with_own_statics(command: CompileCommand, tools: _Installation) -> CompileCommand:
+    """GCC would let all libraries in a process share the statics of templates and inline functions.
+
+    Two kernels that each define a `table()` would then both read the first one's.
+    """
+    flags = ("-Xcompiler",) * tools.is_nvcc + ("-fno-gnu-unique",) if tools.is_gcc else ()
+    return command._replace(unkeyed_flags=(*flags, *command.unkeyed_flags))
+
+
+def _build_cuda(text: str, file: Path, command: CompileCommand, name: str) -> Built:
+    file.write_bytes(encode(text))
+    spelled = nvcc.translated(command) if command.has_defaults else command
+    key = (command, *map(identify, command.compiler), *os.environ.items())
+    options = nvcc.options_in_files(command)
+    if (toolkit := _toolkits.get((key, options))) is None:
+        argv = [*spelled.compiler, "--dryrun", *spelled.unkeyed_flags, *spelled.flags, str(file)]
+        argv += () if command.linker else spelled.link_flags
+        toolkit = _toolkits[key, options] = nvcc.toolkit(_run(argv))
+    host = _installation(CompileCommand((toolkit.host_compiler,), suffix=".cpp"), file.parent)
+    tools = host._replace(
+        programs=[*toolkit.programs, *host.programs],
+        include_dirs=_with_real_paths([*toolkit.include_dirs, *host.include_dirs]),
+        is_nvcc=True,
+        files=toolkit.files,
+    )
+    spelled = spelled._replace(link_flags=(*spelled.link_flags, *toolkit.link_flags))
+    started = time.time_ns()
+    data, output = _link(file, _with_own_statics(spelled, tools))
+    built = _with_inputs(data, file, command, tools, started)
+    if gpu.is_left_to_machine(options):
+        built = built._replace(states={**built.states, GPU: gpu.visible()})
+    if nvcc.NO_GPU in output:
+        log.warning("%s: nvcc found no GPU, and built for its default. Name one with -arch", name)
+        return built._replace(storable=built.storable and "sm_" not in gpu.visible())
+    return built
 
 
 def _build(text: str, file: Path, command: CompileCommand, name: str) -> Built:
@@ -95,7 +175,9 @@ def _precompile(
 ) -> precompiled.Precompiled | None:
     """Precompile the start of `source` beside `file`, if enough builds have started so."""
     prefix = source.due()
-    if not (prefix and _installation(command).is_gcc and os.path.isdir("/proc/self/fd")):
+    if not (prefix and os.path.isdir("/proc/self/fd")):
+        return None
+    if not (tools := _installation(command, file.parent)).is_gcc or tools.is_cxx:
         return None
     header = file.with_name(precompiled.HEADER)
     result, rule, text = (header.with_suffix(suffix) for suffix in (".pch", ".d", ".i"))
@@ -116,7 +198,7 @@ def _precompile(
     if "warning" in _run([*argv, "-c", "-MD", "-MF", str(rule), "-o", str(result)], _in_english()):
         raise _Failure("the compiler's warnings about the headers would be lost")
     first, *headers = _prerequisites(rule) or [""]
-    folders = [*command.values(*INCLUDE_OPTIONS), *_installation(command).include_dirs]
+    folders = [*command.values(*INCLUDE_OPTIONS), *tools.include_dirs]
     made = precompiled.Precompiled(prefix, result, headers, folders)
     if first != str(header) or any(_changed_since(path, started) for path in headers):
         raise _Failure("what it was made from is not known")
@@ -128,12 +210,19 @@ def _in_english() -> dict[str, str]:
     return os.environ | {"LC_ALL": "C"}
 
 
-def _compile(
-    file: Path, command: CompileCommand, name: str, precompiled_headers: Sequence[str] = ()
-) -> Built:
+def _compile(file: Path, command: CompileCommand, name: str, unlisted: Sequence[str] = ()) -> Built:
+    started = time.time_ns()
+    data, output = _link(file, command)
+    tools = _installation(command, file.parent)
+    if not tools.is_cxx:
+        _warn_of_implicit_declarations(file, command, name, output)
+    return _with_inputs(data, file, command, tools, started, unlisted)
+
+
+def _link(file: Path, command: CompileCommand) -> tuple[bytes, str]:
+    """Compile and link. Returns the library, and what the compiler printed."""
     library, rule, unlinked = (str(file.with_suffix(suffix)) for suffix in (".so", ".d", ".o"))
     front = [*command.compiler, *command.unkeyed_flags, *command.flags, "-MD", "-MF", rule]
-    started = time.time_ns()
     if command.linker:
         output = _run([*front, "-c", "-o", unlinked, str(file)])
         _run([*command.linker, "-o", library, unlinked, *command.link_flags])
@@ -141,8 +230,7 @@ def _compile(
         output = _run([*front, "-o", library, str(file), *command.link_flags])
     if not os.path.exists(library):
         raise _Failure(f"{shlex.join(command.compiler)} succeeded but wrote no library")
-    _warn_of_implicit_declarations(file, command, name, output)
-    return _with_inputs(Path(library).read_bytes(), file, command, started, precompiled_headers)
+    return Path(library).read_bytes(), output
 
 
 def _warn_of_implicit_declarations(
@@ -162,15 +250,20 @@ def _warn_of_implicit_declarations(
 
 
 def _with_inputs(
-    data: bytes, file: Path, command: CompileCommand, started: int, unlisted: Sequence[str]
+    data: bytes,
+    file: Path,
+    command: CompileCommand,
+    tools: _Installation,
+    started: int,
+    unlisted: Sequence[str] = (),
 ) -> Built:
-    installation, scanner = _installation(command), DependencyScanner(command)
-    inputs = set(scanner.of_command(installation.programs))
+    scanner = DependencyScanner(command)
+    inputs = {*scanner.of_command(tools.programs), *(Input("toolkit file", f) for f in tools.files)}
     listed = _prerequisites(file.with_suffix(".d"))
     ours = (str(file), str(file.with_name(precompiled.HEADER)))
     headers = [path for path in dict.fromkeys((*unlisted, *listed)) if path not in ours]
     for path in headers:
-        inputs.update(scanner.of_header(path, installation.include_dirs))
+        inputs.update(scanner.of_header(path, tools.include_dirs))
     states = scanner.states(sorted(inputs))
     if str(file) not in listed and (listed or b"include" in file.read_bytes()):
         log.warning(
@@ -178,8 +271,9 @@ def _with_inputs(
             "take -MD -MF, and the flags must name no other source file",
             shlex.join(command.compiler),
         )
-        return Built(data, states, storable=False)
-    return Built(data, states, not any(_changed_since(path, started) for path in headers))
+        return Built(data, states, storable=False, is_cxx=tools.is_cxx)
+    is_settled = not any(_changed_since(path, started) for path in headers)
+    return Built(data, states, is_settled, tools.is_cxx)
 
 
 def _run(argv: Sequence[str], environment: dict[str, str] | None = None) -> str:
@@ -206,25 +300,34 @@ def _run(argv: Sequence[str], environment: dict[str, str] | None = None) -> str:
     return output
 
 
-def _installation(command: CompileCommand) -> _Installation:
+def _installation(command: CompileCommand, folder: str | Path) -> _Installation:
     """What stands behind the command, which may be a wrapper such as `mpicc`."""
-    key = (command.compiler, command.suffix, *map(identify, command.compiler), *os.environ.items())
+    # A C++ compiler's name is not enough: hipcc takes a `.c` file for C.
+    suffix = ".cpp" if command._replace(compiler=()).is_cxx else ".c"
+    key = (command.compiler, suffix, *map(identify, command.compiler), *os.environ.items())
     if key not in _installations:
-        language = "c" if command.suffix == ".c" else "c++"
-        argv = [*command.compiler, "-E", "-v", "-x", language, os.devnull]
+        probe = Path(folder, "probe" + suffix)
+        probe.write_text(f"#ifdef __cplusplus\n{_IS_CXX}\n#endif\n")
         try:
-            output = _run(argv, _in_english())
+            output = _run([*command.compiler, "-E", "-v", str(probe)], _in_english())
         except _Failure:
             output = ""  # its headers then count as the user's files, which is only stricter
+        is_wrapped_nvcc = nvcc.SIGN in output and "nvcc_wrapper" not in " ".join(command.compiler)
         programs = re.findall(r'^(?:COLLECT_GCC=(.+)| "?([^"\n]+?)"? -(?:E|cc1) )', output, re.M)
         search = output.partition("search starts here:")[2].partition("End of search list")[0]
         folders = [os.path.normpath(line) for line in re.findall(r"^ (/.*)", search, re.M)]
         _installations[key] = _Installation(
             ["".join(groups) for groups in programs],
-            sorted({*folders, *map(os.path.realpath, folders)}),
-            "COLLECT_GCC=" in output,
+            _with_real_paths(folders),
+            is_gcc="COLLECT_GCC=" in output,
+            is_cxx=_IS_CXX in output or suffix != ".c",
+            is_nvcc=command.is_nvcc or is_wrapped_nvcc,
         )
     return _installations[key]
+
+
+def _with_real_paths(folders: Sequence[str]) -> list[str]:
+    return sorted({*folders, *map(os.path.realpath, folders)})
 
 
 def _prerequisites(rule: Path) -> list[str]:
@@ -256,6 +359,15 @@ def _report(name: str, failure: _Failure, file: Path, source: str, dump_dir: Pat
             lines[_OUTPUT_LINES:] = [f"  ... and {len(lines) - _OUTPUT_LINES} more lines"]
         lines.append(f"  source: {saved or f'could not be saved in {dump_dir}'}")
     return "\n".join(lines)
+
+
+def _advice(source: str, file: Path) -> str:
+    """For a source that seems to be in another language than the compiler's."""
+    if file.suffix in (".c", ".cpp") and _CUDA.search(source):
+        return '\n  if this is CUDA or HIP, pass compiler="nvcc" or compiler="hipcc"'
+    if file.suffix == ".c" and _EXTERN_C.search(source) and "__cplusplus" not in source:
+        return '\n  this is C++: pass a compiler for it, such as compiler="c++"'
+    return ""
 
 
 def _save(source: str, suffix: str, dump_dir: Path) -> Path | None:

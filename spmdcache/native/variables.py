@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 
+from spmdcache.native import gpu
 from spmdcache.native.command import CompileCommand
 
 
@@ -54,7 +55,7 @@ _INSTALLATION = _names("""
     CCACHE_PATH CCACHE_PREFIX CCACHE_PREFIX_CPP CCACHE_CONFIGPATH
 """)
 
-_ALL = ("PATH", *INCLUDE_PATHS, *_ALWAYS, *_GNU, *OPTIONS, *_INSTALLATION)
+_ALL = ("PATH", *INCLUDE_PATHS, *_ALWAYS, *_GNU, *OPTIONS, *_INSTALLATION, *gpu.VARIABLES)
 _ENCODED = tuple(map(os.fsencode, _ALL))
 _GCC = re.compile(r"(.*-)?(gcc|g\+\+)(-[\d.]+)?")
 

@@ -55,3 +55,38 @@ def test_sound_libraries_still_serve_and_the_others_are_built_again(launch):
     # The release did not record all that a wrapper reads.
     assert (release.new(swapped, 1), wrapper.builds) == (right, 2)
     assert (release.frozen(swapped, "folder", 1), wrapper.builds) == (right, 2)
+
+
+CXX_JOB = """
+import sys
+import spmdcache
+from support.jobs import report
+
+def value(source):
+    try:
+        return spmdcache.compile_c(source, include_dirs=".", compiler="g++").f()
+    except spmdcache.CacheMissError:
+        return None
+
+report({"package": spmdcache.__file__, "values": [
+    value('extern "C" int f() { return 7; }'),
+    value('#include "types.h"\\nint f(void) { struct One a; struct Two b; return last; }'),
+    *(value(f'#include "types.h"\\n{text}') for text in sys.argv[1:]),
+]})
+"""
+TYPES = """static int last;
+struct One { One() { last = 1; } };
+struct Two { Two() { last = 2; } };
+extern "C" int f(void);
+"""
+
+
+@pytest.mark.needs("g++")
+def test_cxx_libraries_still_serve_the_texts_that_they_were_built_for(launch):
+    release = Release(launch)
+    (launch.folder / "types.h").write_text(TYPES)
+    (launch.folder / "cxx.py").write_text(CXX_JOB)
+    assert release.warm(["cxx.py"], 1) == [[7, 2]]
+    job = ["cxx.py", "int f(void) { struct Two b; struct One a; return last; }"]
+    assert release.frozen(job, "layer", 1) == [[7, 2, None]]
+    assert release.new(job, 1) == [[7, 2, 1]]
