@@ -23,7 +23,7 @@ _COMPILED_AS = re.compile(rb"/spmdcache-\w+/kernel(\.\w+)(?=\0)")
 def with_lines(command: CompileCommand) -> CompileCommand:
     """`command`, made to record lines. The machine code is the same.
 
-    The last of the flags counts, and a `-g0` gives way: DOLFINx passes it by default.
+    The last of the flags counts, and a `-g0` gives way: a host may pass it by default.
     """
     levels = [word for word in command.words if re.match(r"-g(\d|gdb|dwarf|line|$)", word)]
     if levels and levels[-1] not in ("-g0", "-ggdb0"):
