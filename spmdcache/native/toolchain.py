@@ -7,7 +7,6 @@ import logging
 import os
 import re
 import shlex
-import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
@@ -18,13 +17,20 @@ from spmdcache.errors import CompileError
 from spmdcache.keys.parts import Input, Inputs
 from spmdcache.native import gpu, implicit, nvcc, precompiled
 from spmdcache.native.command import INCLUDE_OPTIONS, CompileCommand
-from spmdcache.native.inputs import GPU, DependencyScanner, identify
+from spmdcache.native.inputs import GPU, DependencyScanner
+from spmdcache.native.installation import (
+    Failure,
+    Installation,
+    behind,
+    behind_nvcc,
+    in_english,
+    run,
+)
 from spmdcache.native.source import encode, text_digest
 
 log = logging.getLogger("spmdcache")
 
 _OUTPUT_LINES = 60
-_IS_CXX = "compiled_as_cxx"
 _CUDA = re.compile(r"\b__(global|device)__\b")
 _EXTERN_C = re.compile(r'\bextern\s*"C"')
 
@@ -38,27 +44,6 @@ class Built(NamedTuple):
     is_cxx: bool = False
 
 
-class _Installation(NamedTuple):
-    programs: list[str]
-    include_dirs: list[str]
-    is_gcc: bool
-    is_cxx: bool
-    is_nvcc: bool
-    files: Sequence[str] = ()
-
-
-class _Failure(Exception):
-    """The message is the reason; `output` is the command and what it printed."""
-
-    def __init__(self, reason: str, output: str = "") -> None:
-        super().__init__(reason)
-        self.output = output
-
-
-_installations: dict[object, _Installation] = {}
-_toolkits: dict[object, nvcc.Toolkit] = {}
-
-
 def compile_library(source: str, command: CompileCommand, name: str, dump_dir: Path) -> Built:
     """Run a resolved command. Any failure is a `CompileError`."""
     try:
@@ -67,7 +52,7 @@ def compile_library(source: str, command: CompileCommand, name: str, dump_dir: P
             file = Path(os.path.abspath(folder), "kernel" + command.suffix)
             if built := _build_if_c(source, file, command, name):
                 return built
-            tools = _installation(command, folder)
+            tools = behind(command, folder)
             file = file.with_name("kernel" + _suffix(source, command, tools))
             if tools.is_nvcc and file.suffix != ".c":
                 return _build_cuda(source, file, command, name)
@@ -75,7 +60,7 @@ def compile_library(source: str, command: CompileCommand, name: str, dump_dir: P
                 return _build(source, file, command, name)
             file.write_bytes(encode(source))
             return _compile(file, _with_own_statics(command, tools), name)
-    except _Failure as failure:
+    except Failure as failure:
         report = _report(name, failure, file, source, dump_dir)
         raise CompileError(report + _advice(source, file)) from None
     except OSError as error:
@@ -90,14 +75,14 @@ def _build_if_c(text: str, file: Path, command: CompileCommand, name: str) -> Bu
         return None
     try:
         built = _build(text, file, command, name)
-    except _Failure:
-        if (tools := _installation(command, file.parent)).is_cxx or tools.is_nvcc:
+    except Failure:
+        if (tools := behind(command, file.parent)).is_cxx or tools.is_nvcc:
             return None
         raise
-    return None if built.is_cxx or _installation(command, file.parent).is_nvcc else built
+    return None if built.is_cxx or behind(command, file.parent).is_nvcc else built
 
 
-def _suffix(text: str, command: CompileCommand, tools: _Installation) -> str:
+def _suffix(text: str, command: CompileCommand, tools: Installation) -> str:
     """nvcc and hipcc would take a `.c` file for C, and clang++ would warn of it."""
     if not command.has_defaults or command.suffix != ".c":
         return command.suffix
@@ -109,7 +94,7 @@ def _suffix(text: str, command: CompileCommand, tools: _Installation) -> str:
     return ".cpp" if tools.is_cxx else ".c"
 
 
-def _with_own_statics(command: CompileCommand, tools: _Installation) -> CompileCommand:
+def _with_own_statics(command: CompileCommand, tools: Installation) -> CompileCommand:
     """GCC would let all libraries in a process share the statics of templates and inline functions.
 
     Two kernels that each define a `table()` would then both read the first one's.
@@ -121,20 +106,8 @@ def _with_own_statics(command: CompileCommand, tools: _Installation) -> CompileC
 def _build_cuda(text: str, file: Path, command: CompileCommand, name: str) -> Built:
     file.write_bytes(encode(text))
     spelled = nvcc.translated(command) if command.has_defaults else command
-    key = (command, *map(identify, command.compiler), *os.environ.items())
-    options = nvcc.options_in_files(command)
-    if (toolkit := _toolkits.get((key, options))) is None:
-        argv = [*spelled.compiler, "--dryrun", *spelled.unkeyed_flags, *spelled.flags, str(file)]
-        argv += () if command.linker else spelled.link_flags
-        toolkit = _toolkits[key, options] = nvcc.toolkit(_run(argv))
-    host = _installation(CompileCommand((toolkit.host_compiler,), suffix=".cpp"), file.parent)
-    tools = host._replace(
-        programs=[*toolkit.programs, *host.programs],
-        include_dirs=_with_real_paths([*toolkit.include_dirs, *host.include_dirs]),
-        is_nvcc=True,
-        files=toolkit.files,
-    )
-    spelled = spelled._replace(link_flags=(*spelled.link_flags, *toolkit.link_flags))
+    tools, options = behind_nvcc(spelled, file), nvcc.options_in_files(command)
+    spelled = spelled._replace(link_flags=(*spelled.link_flags, *tools.link_flags))
     started = time.time_ns()
     data, output = _link(file, _with_own_statics(spelled, tools))
     built = _with_inputs(data, file, command, tools, started)
@@ -157,7 +130,7 @@ def _build(text: str, file: Path, command: CompileCommand, name: str) -> Built:
             built = _compile(file, command, name, header.headers)
             if header.is_current():
                 return built
-    except (_Failure, OSError) as error:  # if the source is at fault, the plain build says so
+    except (Failure, OSError) as error:  # if the source is at fault, the plain build says so
         log.debug("not using a precompiled header: %s", error)
     for leftover in file.parent.glob("*.*"):  # they may have filled the disk
         leftover.unlink()
@@ -177,7 +150,7 @@ def _precompile(
     prefix = source.due()
     if not (prefix and os.path.isdir("/proc/self/fd")):
         return None
-    if not (tools := _installation(command, file.parent)).is_gcc or tools.is_cxx:
+    if not (tools := behind(command, file.parent)).is_gcc or tools.is_cxx:
         return None
     header = file.with_name(precompiled.HEADER)
     result, rule, text = (header.with_suffix(suffix) for suffix in (".pch", ".d", ".i"))
@@ -192,28 +165,24 @@ def _precompile(
     ]
     argv += ["-x", "none", *(() if command.linker else command.link_flags)]
     started = time.time_ns()
-    _run([*argv, "-E", "-o", str(text)])
+    run([*argv, "-E", "-o", str(text)])
     if not precompiled.survives(text.read_text(errors="replace")):
-        raise _Failure("a pragma in the headers would be lost")
-    if "warning" in _run([*argv, "-c", "-MD", "-MF", str(rule), "-o", str(result)], _in_english()):
-        raise _Failure("the compiler's warnings about the headers would be lost")
+        raise Failure("a pragma in the headers would be lost")
+    if "warning" in run([*argv, "-c", "-MD", "-MF", str(rule), "-o", str(result)], in_english()):
+        raise Failure("the compiler's warnings about the headers would be lost")
     first, *headers = _prerequisites(rule) or [""]
     folders = [*command.values(*INCLUDE_OPTIONS), *tools.include_dirs]
     made = precompiled.Precompiled(prefix, result, headers, folders)
     if first != str(header) or any(_changed_since(path, started) for path in headers):
-        raise _Failure("what it was made from is not known")
+        raise Failure("what it was made from is not known")
     precompiled.hold(made)
     return made
-
-
-def _in_english() -> dict[str, str]:
-    return os.environ | {"LC_ALL": "C"}
 
 
 def _compile(file: Path, command: CompileCommand, name: str, unlisted: Sequence[str] = ()) -> Built:
     started = time.time_ns()
     data, output = _link(file, command)
-    tools = _installation(command, file.parent)
+    tools = behind(command, file.parent)
     if not tools.is_cxx:
         _warn_of_implicit_declarations(file, command, name, output)
     return _with_inputs(data, file, command, tools, started, unlisted)
@@ -224,12 +193,12 @@ def _link(file: Path, command: CompileCommand) -> tuple[bytes, str]:
     library, rule, unlinked = (str(file.with_suffix(suffix)) for suffix in (".so", ".d", ".o"))
     front = [*command.compiler, *command.unkeyed_flags, *command.flags, "-MD", "-MF", rule]
     if command.linker:
-        output = _run([*front, "-c", "-o", unlinked, str(file)])
-        _run([*command.linker, "-o", library, unlinked, *command.link_flags])
+        output = run([*front, "-c", "-o", unlinked, str(file)])
+        run([*command.linker, "-o", library, unlinked, *command.link_flags])
     else:
-        output = _run([*front, "-o", library, str(file), *command.link_flags])
+        output = run([*front, "-o", library, str(file), *command.link_flags])
     if not os.path.exists(library):
-        raise _Failure(f"{shlex.join(command.compiler)} succeeded but wrote no library")
+        raise Failure(f"{shlex.join(command.compiler)} succeeded but wrote no library")
     return Path(library).read_bytes(), output
 
 
@@ -242,8 +211,8 @@ def _warn_of_implicit_declarations(
         # Without -MF, a -MD among the flags would write into the current folder.
         argv += ["-MD", "-MF", str(file.with_name("check.d"))]
         try:
-            output = _run(argv, _in_english())
-        except _Failure as failure:
+            output = run(argv, in_english())
+        except Failure as failure:
             output = failure.output
         if message := implicit.warning(name, output):
             log.warning("%s", message)
@@ -253,7 +222,7 @@ def _with_inputs(
     data: bytes,
     file: Path,
     command: CompileCommand,
-    tools: _Installation,
+    tools: Installation,
     started: int,
     unlisted: Sequence[str] = (),
 ) -> Built:
@@ -276,60 +245,6 @@ def _with_inputs(
     return Built(data, states, is_settled, tools.is_cxx)
 
 
-def _run(argv: Sequence[str], environment: dict[str, str] | None = None) -> str:
-    log.debug("running %s", shlex.join(argv))
-    try:
-        done = subprocess.run(
-            argv,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-    except OSError as error:
-        raise _Failure(
-            f"cannot run the compiler {argv[0]!r} ({error.strerror}): "
-            "install it, or name another with CC or compiler="
-        ) from None
-    output = os.fsdecode(done.stdout)
-    if done.returncode:
-        reason = f"{argv[0]} ended with status {done.returncode}"
-        raise _Failure(reason, f"$ {shlex.join(argv)}\n{output}")
-    if output:
-        log.debug("%s", output)
-    return output
-
-
-def _installation(command: CompileCommand, folder: str | Path) -> _Installation:
-    """What stands behind the command, which may be a wrapper such as `mpicc`."""
-    # A C++ compiler's name is not enough: hipcc takes a `.c` file for C.
-    suffix = ".cpp" if command._replace(compiler=()).is_cxx else ".c"
-    key = (command.compiler, suffix, *map(identify, command.compiler), *os.environ.items())
-    if key not in _installations:
-        probe = Path(folder, "probe" + suffix)
-        probe.write_text(f"#ifdef __cplusplus\n{_IS_CXX}\n#endif\n")
-        try:
-            output = _run([*command.compiler, "-E", "-v", str(probe)], _in_english())
-        except _Failure:
-            output = ""  # its headers then count as the user's files, which is only stricter
-        is_wrapped_nvcc = nvcc.SIGN in output and "nvcc_wrapper" not in " ".join(command.compiler)
-        programs = re.findall(r'^(?:COLLECT_GCC=(.+)| "?([^"\n]+?)"? -(?:E|cc1) )', output, re.M)
-        search = output.partition("search starts here:")[2].partition("End of search list")[0]
-        folders = [os.path.normpath(line) for line in re.findall(r"^ (/.*)", search, re.M)]
-        _installations[key] = _Installation(
-            ["".join(groups) for groups in programs],
-            _with_real_paths(folders),
-            is_gcc="COLLECT_GCC=" in output,
-            is_cxx=_IS_CXX in output or suffix != ".c",
-            is_nvcc=command.is_nvcc or is_wrapped_nvcc,
-        )
-    return _installations[key]
-
-
-def _with_real_paths(folders: Sequence[str]) -> list[str]:
-    return sorted({*folders, *map(os.path.realpath, folders)})
-
-
 def _prerequisites(rule: Path) -> list[str]:
     """The files in the first rule of a makefile."""
     try:
@@ -349,7 +264,7 @@ def _changed_since(path: str, moment: int) -> bool:
         return True
 
 
-def _report(name: str, failure: _Failure, file: Path, source: str, dump_dir: Path) -> str:
+def _report(name: str, failure: Failure, file: Path, source: str, dump_dir: Path) -> str:
     lines = [f"{name} failed: {failure}"]
     if failure.output:
         saved = _save(source, file.suffix, dump_dir)
