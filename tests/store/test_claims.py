@@ -205,6 +205,7 @@ def test_a_stopped_producer_delays_another_job_once(tmp_path):
             os.kill(os.getpid(), signal.SIGSTOP)
         return n
 
+    claims.DEAD_AFTER = 2
     start = time.monotonic()
     assert [kernel(n) for n in range(4)] == [0, 1, 2, 3]
     report(time.monotonic() - start)
@@ -221,7 +222,7 @@ def test_a_stopped_producer_delays_another_job_once(tmp_path):
             waited = launch(program(job), 1, args=["go"], timeout=60).reports[0]
         finally:
             producer.kill()
-    assert claims.DEAD_AFTER < waited < 2 * claims.DEAD_AFTER
+    assert 2 < waited < 4
     assert leftovers(launch) == []
 
 

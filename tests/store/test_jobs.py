@@ -57,7 +57,7 @@ def command(launch, *words):
 
 
 def test_damaged_entries_are_replaced_and_a_newer_one_is_left_alone(launch):
-    assert counts(launch(job(*range(6)))) == (0, 6)
+    assert counts(launch(job(*range(6)), 1)) == (0, 6)
     empty, truncated, bit_flipped, swapped, newer, sound = entry_files(launch)
     empty.write_bytes(b"")
     truncated.write_bytes(truncated.read_bytes()[:-1])
@@ -65,7 +65,7 @@ def test_damaged_entries_are_replaced_and_a_newer_one_is_left_alone(launch):
     swapped.write_bytes(sound.read_bytes())
     newer.write_bytes(newer_bytes := as_version(newer.read_bytes(), 2))
     assert counts(launch(job(*range(6)))) == (1, 5)
-    assert counts(launch(job(*range(6)))) == (5, 1)
+    assert counts(launch(job(*range(6)), 1)) == (5, 1)
     assert newer.read_bytes() == newer_bytes
 
 
@@ -81,10 +81,10 @@ def test_an_entry_whose_class_no_longer_imports_is_a_miss(launch):
         report([type(kernel()).__module__, kernel.cache_info().misses])
     """
     (launch.folder / "old.py").write_text("class Kernel: pass")
-    assert launch(script, env={"HOME_OF_KERNEL": "old"}).reports[0] == ["old", 1]
+    assert launch(script, 1, env={"HOME_OF_KERNEL": "old"}).reports[0] == ["old", 1]
     (launch.folder / "old.py").rename(launch.folder / "new.py")
     assert launch(script, env={"HOME_OF_KERNEL": "new"}).reports[0] == ["new", 1]
-    assert launch(script, env={"HOME_OF_KERNEL": "new"}).reports[0] == ["new", 0]
+    assert launch(script, 1, env={"HOME_OF_KERNEL": "new"}).reports[0] == ["new", 0]
 
 
 @pytest.mark.parametrize("byte", [0, random.Random(1).randrange(1, 9000)])
@@ -136,7 +136,7 @@ for _ in range(8):
 
 
 def test_a_read_only_cache_serves_hits_and_costs_one_warning(launch):
-    launch(job(1))
+    launch(job(1), 1)
     make_read_only(launch.cache)
     before = contents(launch.cache)
     done = launch(job(1, 2, 3, before="obey_permissions()"))
@@ -169,7 +169,7 @@ if MPI.COMM_WORLD.rank == 0:
 @pytest.mark.needs("strace")
 @pytest.mark.parametrize(("call", "error"), [("%file", "ESTALE"), ("pread64", "EIO")])
 def test_a_file_system_that_answers_with_errors_costs_one_warning(launch, call, error):
-    launch(job(1, 2))
+    launch(job(1, 2), 1)
     failing = ["strace", "-o", os.devnull, "-e", f"inject={call}:error={error}"]
     failing += [f"--trace-path={file}" for file in entry_files(launch)]
     done = launch(job(1, 2), prefix=lambda rank: [] if rank else failing)
@@ -195,7 +195,15 @@ def test_the_default_cache_is_in_the_users_cache_folder(launch):
 @pytest.mark.parametrize("private", [False, True], ids=["one folder", "a folder each"])
 def test_only_rank_0_touches_a_cache_folder(launch, private):
     def traced(rank):
-        return ["strace", "-f", "-e", "trace=%file", "-o", launch.folder / f"trace{rank}"]
+        return [
+            "strace",
+            "-f",
+            "--seccomp-bpf",
+            "-e",
+            "trace=%file",
+            "-o",
+            launch.folder / f"trace{rank}",
+        ]
 
     own = {rank: {"SPMD_CACHE_DIR": f"{launch.cache}{rank}"} for rank in range(3) if private}
     for expected, strict in ((0, 2), 0), ((2, 0), 0), (None, 1):
@@ -223,7 +231,7 @@ else:
 
 
 def test_a_logged_miss_names_the_argument_the_code_or_the_package_that_changed(launch):
-    def reasons(script, version):
+    def reasons(script, version, ranks=1):
         metadata = launch.folder / "site/tables-0.dist-info"
         metadata.mkdir(parents=True, exist_ok=True)
         (metadata / "METADATA").write_text(f"Name: tables\nVersion: {version}\n")
@@ -231,10 +239,12 @@ def test_a_logged_miss_names_the_argument_the_code_or_the_package_that_changed(l
         (launch.folder / "site/tables.py").write_text(f"__version__ = {version!r}\ndef of(n): ...")
         path = os.pathsep.join([str(launch.folder / "site"), launch.environment()["PYTHONPATH"]])
         env = {"SPMD_LOG": "info", "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": 1}
-        return [line for line in launch(script, env=env).stderr.splitlines() if "stored" in line]
+        return [
+            line for line in launch(script, ranks, env=env).stderr.splitlines() if "stored" in line
+        ]
 
     script = job(1, 2, before="import tables").replace("    return", "    tables.of(n)\n    return")
-    first, second = reasons(script, "1.0")
+    first, second = reasons(script, "1.0", ranks=2)
     assert "nothing is stored for" in first and "differs in argument n: 1 -> 2" in second
     for reason in reasons(script, "1.1"):
         assert "differs in package tables: 1.0 -> 1.1" in reason
