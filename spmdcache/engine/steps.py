@@ -117,6 +117,7 @@ def ahead_of_time(fn: Callable[[], T]) -> tuple[tuple[T] | None, BaseException |
     shield.arm()  # on one rank too, to tell a handler's exception from the work's own
     result, error = attempt(lambda: (fn(),))
     _, held = attempt(lambda: shield.close(error))
+    del shield.frame  # or this frame would hold itself, and the caller's objects with it
     if isinstance(error, Exception) and not isinstance(error, CollectiveTimeoutError):
         error = error if prefetch.is_interruption(error) else None
     return result, held or error

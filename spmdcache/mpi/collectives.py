@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from spmdcache.errors import CollectiveTimeoutError, GenerationError, KeyMismatchError
-from spmdcache.mpi import communicators, signals
+from spmdcache.mpi import communicators, leftovers, signals
 from spmdcache.mpi.channel import Channel
 from spmdcache.mpi.failures import Failure
 from spmdcache.mpi.pickling import (
@@ -59,9 +59,11 @@ class _Shielded:
 
     def __enter__(self) -> None:
         self._outer, self._channel.shield = self._channel.shield, self._shield
+        leftovers.enter()
 
     def __exit__(self, kind: object, raised: object, trace: object) -> None:
         self._channel.shield = self._outer
+        leftovers.leave()
         self._shield.close(raised)
 
 
@@ -348,6 +350,7 @@ class Collectives:
             ) from error
         raised = error if self.rank == source else copy
         assert raised is not None
+        leftovers.note(raised)
         trace = f"; rank {source}'s traceback:\n{failure.trace}" if failure.trace else ""
         with contextlib.suppress(Exception):  # its class may forbid new attributes
             raised.add_note(f"  {origin}{trace if self.rank != source else ''}")

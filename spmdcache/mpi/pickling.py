@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from spmdcache import formats
 from spmdcache.errors import GenerationError
-from spmdcache.mpi import exact
+from spmdcache.mpi import exact, leftovers
 
 T = TypeVar("T")
 Bytes = bytes | bytearray | memoryview
@@ -36,6 +36,7 @@ def attempt(work: Callable[[], T]) -> tuple[T, None] | tuple[None, BaseException
     try:
         return work(), None
     except BaseException as error:
+        leftovers.note(error)
         return None, error
 
 
