@@ -56,32 +56,68 @@ make_petsc() {
         python -m pip install -q -e "$root" pytest pytest-xdist loopy 'islpy<2026.2'
 }
 
+# make_dolfinx NAME RELEASE
 make_dolfinx() {
-    make_conda dolfinx python=3.12 fenics-dolfinx=0.11 mpich &&
+    make_conda "$1" python=3.12 "fenics-dolfinx=$2" mpich &&
         python -m pip install -q -e "$root" pytest pytest-xdist
 }
 
-# Firedrake and h5py are built against conda-forge's PETSc and HDF5, so without build
-# isolation. Their Cython glue builds several times faster at -O0.
+# make_firedrake NAME RELEASE
+# Firedrake is built against conda-forge's PETSc, so without build isolation, and its wheel suits
+# no other environment. So is h5py, where conda-forge has none for that PETSc's HDF5. Their Cython
+# glue builds several times faster at -O0.
 make_firedrake() {
-    make_conda firedrake python=3.12 'petsc=3.26.0=*real*' petsc4py=3.26.0 openmpi mpi4py \
+    local conda pins built
+    case $2 in
+    2025.10)
+        conda=('petsc=3.24=*real*' petsc4py=3.24 'h5py=*=mpi_openmpi*')
+        pins=(fenics-ufl==2025.2.1 firedrake-fiat==2025.10.1 petsctools pyadjoint-ad==2025.10.0)
+        built=(firedrake==2025.10.4)
+        ;;
+    2026.4)
+        conda=('petsc=3.25=*real*' petsc4py=3.25 'h5py=*=mpi_openmpi*')
+        pins=(fenics-ufl==2025.3.0 firedrake-fiat==2026.4.0 petsctools==2026.0 pyadjoint-ad==2026.9)
+        built=(firedrake==2026.4.3)
+        ;;
+    2026.10)
+        conda=('petsc=3.26.0=*real*' petsc4py=3.26.0)
+        pins=(fenics-ufl==2026.2 firedrake-fiat==2026.10 firedrake-rtree petsctools pyadjoint-ad)
+        built=(--no-binary h5py h5py firedrake==2026.10.0)
+        ;;
+    esac
+    make_conda "$1" python=3.12 "${conda[@]}" openmpi mpi4py \
         c-compiler cxx-compiler fortran-compiler cython numpy scipy pkg-config &&
-        python -m pip install -q -e "$root" pytest pytest-xdist mpi-pytest matplotlib \
-            'decorator<=4.4.2' fenics-ufl==2026.2 firedrake-fiat==2026.10 firedrake-rtree \
-            immutabledict 'islpy<2026.2' libsupermesh loopy petsctools pkgconfig progress \
-            pyadjoint-ad pybind11 pytools requests rtree sympy &&
+        python -m pip install -q -e "$root" pytest pytest-xdist mpi-pytest matplotlib "${pins[@]}" \
+            'decorator<=4.4.2' immutabledict 'islpy<2026.2' libsupermesh loopy pkgconfig progress \
+            pybind11 pytools requests rtree sympy &&
         CC=mpicc CXX=mpicxx CFLAGS="-O0 -g0" CXXFLAGS="-O0 -g0" HDF5_MPI=ON HDF5_DIR=$PETSC_DIR \
-            python -m pip install -q --no-build-isolation --no-deps --no-binary h5py \
-            h5py firedrake==2026.10.0
+            python -m pip install -q --no-build-isolation --no-deps --no-cache-dir "${built[@]}"
 }
 
-# use_host petsc|dolfinx|firedrake: these cannot share an environment.
+# use_host NAME: hosts cannot share an environment. A name without a release is the newest one.
 use_host() {
+    local release
+    case $1 in
+    petsc) release= ;;
+    dolfinx) release=0.11 ;;
+    firedrake) release=2026.10 ;;
+    dolfinx-0.10 | firedrake-2026.4 | firedrake-2025.10) release=${1#*-} ;;
+    *) die "there is no recipe for $1" ;;
+    esac
     export PATH=$envs/$1/bin:$PATH
     hash -r
-    if [ "$1" = firedrake ]; then
+    if [ "${1%-*}" = firedrake ]; then
         # PyOP2 picks its flags by the first word of `mpicc --version`, which must be gcc.
         export PETSC_DIR=$envs/$1 OMPI_CC=gcc OMPI_CXX=g++
     fi
-    once "$1" host "make_$1"
+    once "$1" host "make_${1%-*}" "$1" "$release"
+}
+
+# use_python python3.N | python3.Nt: sets PYTHON to conda-forge's. The t is the free-threaded build.
+use_python() {
+    case $1 in
+    *t) once "$1" conda make_conda "$1" "python-freethreading=${1//[a-z]/}" ;;
+    *) once "$1" conda make_conda "$1" "python=${1#python}" ;;
+    esac
+    export PYTHON=$envs/$1/bin/python
 }
