@@ -17,11 +17,12 @@ from typing import Any
 
 from spmdcache import formats, settings
 from spmdcache.errors import SettingsError
+from spmdcache.mpi.launch import this_launch
 from spmdcache.tools.doctor import Fault, facts, findings, libraries
 from spmdcache.tools.doctor.children import ask_python
 from spmdcache.tools.doctor.health import cache_health
+from spmdcache.tools.doctor.integrations import try_integrations
 from spmdcache.tools.doctor.mounts import sqlite_faults
-from spmdcache.tools.launcher import this_launch
 from spmdcache.wording import as_json, show
 
 _LOCAL_TIMEOUT = 300  # seconds; a cold import from a parallel file system can take minutes
@@ -124,7 +125,8 @@ def _report(
         for fault in own["faults"]:
             holders.setdefault(Fault(*fault), []).extend(ranks)
     cache, cache_faults = cache_health(chosen) if chosen else ({}, [])
-    holders |= {fault: [0] for fault in cache_faults}
+    integrations, host_faults = try_integrations(_LOCAL_TIMEOUT)
+    holders |= {fault: [0] for fault in (*cache_faults, *host_faults)}
     differences = facts.differences(groups)
     changes = facts.changes(findings.saved_groups(against), groups) if against else {}
     return {
@@ -135,6 +137,7 @@ def _report(
         "differences": differences,
         "against": {"path": str(against), "changes": changes} if against else None,
         "cache": cache,
+        "integrations": integrations,
         "hosts": [{"host": host, "ranks": ranks} for host, ranks in job["hosts"]],
         "groups": groups,
     }

@@ -13,7 +13,7 @@ from spmdcache import settings
 from spmdcache.engine import log, tally
 from spmdcache.engine.site import call_site
 from spmdcache.errors import SPMDError
-from spmdcache.mpi import runtime
+from spmdcache.mpi import launch
 from spmdcache.tools import launcher
 from spmdcache.wording import clip, counted
 
@@ -26,7 +26,7 @@ class Narrator:
         self._process = os.getpid()
         self._seconds = 0.0  # that this rank has spent generating
         self._busy = _thread.allocate_lock()
-        self._shows_progress = launcher.this_launch().rank == 0
+        self._shows_progress = launch.this_launch().rank == 0
 
     @contextlib.contextmanager
     def generating(self) -> Iterator[None]:
@@ -76,7 +76,7 @@ class Narrator:
 
     def sum_up(self, *, ended_well: bool) -> None:
         with contextlib.suppress(SPMDError, OSError, ValueError):
-            rank, size = _place()
+            rank, size = launch.place()
             line = "" if _is_silenced() else self._line(rank, ended_well)
             if line and (size == 1 or launcher.is_first_to_ask()):
                 sys.stderr.write(f"spmdcache: {line}\n")
@@ -100,13 +100,6 @@ class Narrator:
             return ""
         hosts = ", ".join(self._hosts)  # children and other ranks are not seen from here
         return f"no supported host ({hosts}) was imported, so this process cached nothing"
-
-
-def _place() -> tuple[int, int]:
-    with contextlib.suppress(SPMDError):
-        if runtime.is_started():
-            return runtime.world()
-    return launcher.this_launch()[1:]
 
 
 def _is_silenced() -> bool:

@@ -411,14 +411,6 @@ class Call(Request):
     def may_run_early(self) -> bool:
         return super().may_run_early() and not self.policy.strict and not effects.may_have(self)
 
-    def covers(self, other: Request) -> bool:
-        listing = self.producer.options.covers
-        return any(
-            Call.of(step._function, tuple(args), dict(kwargs)).slot == other.slot
-            for step, args, kwargs in (listing(*self.args, **self.kwargs) if listing else ())
-            if step._function.token is other.producer.token
-        )
-
     def checkpoint(self) -> Callable[[], bool]:
         arguments, _ = self.producer.signature.split(self.args, self.kwargs)
         subject = self.producer.subject

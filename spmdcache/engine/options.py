@@ -41,7 +41,6 @@ class Options(NamedTuple):
     name: str | None = None
     identity: object = None
     compare: bool = True
-    covers: Callable[..., Iterable[tuple[Any, Any, Any]]] | None = None
     pack: Callable[[Any], object] | None = None
     around_miss: Callable[..., AbstractContextManager[object]] | None = None
 

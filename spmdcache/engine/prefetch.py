@@ -125,7 +125,7 @@ class _Round:
     def _choose(self) -> dict[int, object]:
         """On rank 0: the calls to make, in order, each with the note for its producer."""
         needed, tasks = self._needed, dict[int, object]()
-        seen, first = {attempt(lambda: disk.key_without_inputs(needed))[0]}, _NEEDED
+        seen = {attempt(lambda: disk.key_without_inputs(needed))[0]}
         has_left_some = False
         for at, request in self._calls.items():
             with contextlib.suppress(Exception):  # the real call will say what is wrong
@@ -141,12 +141,10 @@ class _Round:
                     continue
                 disk.log_miss(request)
                 tasks[at] = request.note()
-                if first == _NEEDED and request.covers(needed):
-                    first = at
         # Another group's tasks may make it on the way, and nobody waits while holding claims.
-        if first == _NEEDED and (has_left_some or not claims.take(needed) or disk.has(needed)):
+        if has_left_some or not claims.take(needed) or disk.has(needed):
             return tasks
-        return {first: needed.note() if first == _NEEDED else None, **tasks}
+        return {_NEEDED: needed.note(), **tasks}
 
     def _deal(self) -> _Report:
         needed, ranks, settings = self._needed, self._ranks, self._context.settings

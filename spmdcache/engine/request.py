@@ -279,10 +279,6 @@ class Request:
         producer = self.producer
         return producer.runs_early and not (producer.has_effects or self.policy.together)
 
-    def covers(self, other: Request) -> bool:
-        """Whether producing this makes the `other` call on the way."""
-        return False
-
     def checkpoint(self) -> Callable[[], bool]:
         """A function that takes back the side effects of producing, and says whether it could."""
         return lambda: False

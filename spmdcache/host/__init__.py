@@ -21,7 +21,9 @@ if TYPE_CHECKING:
         tentatively,
     )
     from spmdcache.host.integration import Integration, Patches
+    from spmdcache.host.seams import Seam
     from spmdcache.host.steps import step
+    from spmdcache.host.versions import snapshots
     from spmdcache.keys import step_fingerprint
     from spmdcache.keys.origin import checkouts, register_packages
     from spmdcache.languages import Language, register_language
@@ -47,6 +49,7 @@ __all__ = [
     "Language",
     "Patches",
     "Profiler",
+    "Seam",
     "are_congruent",
     "build",
     "build_all",
@@ -66,6 +69,7 @@ __all__ = [
     "register_packages",
     "register_profiler",
     "settings_of",
+    "snapshots",
     "spans",
     "spare_cores",
     "split_by",
@@ -81,7 +85,9 @@ _MODULES = {
     "engine.steps": "distinct from_root is_recorded last_known memo_of on_every_rank settings_of "
     "split_by strictness tentatively",
     "host.integration": "Integration Patches",
+    "host.seams": "Seam",
     "host.steps": "step",
+    "host.versions": "snapshots",
     "keys": "step_fingerprint",
     "keys.origin": "checkouts register_packages",
     "languages": "Language register_language",

@@ -27,16 +27,21 @@ def install_on_import(shipped: Mapping[str, str]) -> set[str]:
     An entry point's name is the host's package, and its value names an `Integration`. `shipped`
     has more of the same, which must work in a checkout that is not installed. Returns the names.
     """
-    points = importlib.metadata.entry_points(group=GROUP)
-    hosts = {**shipped, **{point.name: point.value for point in points}}
+    hosts = declared(shipped)
     for host in hosts.keys() & sys.modules.keys():
-        _load(hosts[host]).install()
+        load(hosts[host]).install()
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder(hosts))
     return set(hosts)
 
 
-def _load(name: str) -> Integration:
+def declared(shipped: Mapping[str, str]) -> dict[str, str]:
+    """The name of each host's `Integration`, by the host's package."""
+    points = importlib.metadata.entry_points(group=GROUP)
+    return {**shipped, **{point.name: point.value for point in points}}
+
+
+def load(name: str) -> Integration:
     try:
         integration = pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
@@ -79,7 +84,7 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
         with _uncollected():
-            integration = _load(self._integration)
+            integration = load(self._integration)
             with integration.importing():
                 self._loader.exec_module(module)
             integration.install()

@@ -1,21 +1,20 @@
-"""Check that a host is one that an integration knows, replace its functions, and put them back."""
+"""Check that an integration fits its host, replace the host's functions, and put them back."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
-import importlib
-import inspect
-import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 from spmdcache import settings
-from spmdcache.errors import SPMDError
+from spmdcache.errors import SettingsError, SPMDError
+from spmdcache.host.seams import Seams, faults, find
+from spmdcache.host.versions import is_release_of, version_of
 
 _ABSENT = object()
+_MOST_FAULTS = 4  # in one message
 
 
 class Integration:
@@ -24,9 +23,10 @@ class Integration:
     Args:
         name: The host's name, for messages.
         module: The top-level package whose import `spmdcache run` waits for.
-        releases: The supported release series of each package, as `{"toyfem": ["1.2"]}`.
-        seams: What `patch` relies on, as `"module:attribute"`, each with the names of the
-            parameters that it must take, or None if it need only exist.
+        releases: The supported release series of each package, as `{"toyfem": ["1.2"]}`. Any
+            other version runs too, with a warning, if all `seams` check out.
+        seams: What `patch` relies on, as `"module:attribute"`, each with a `Seam`, the names of
+            the parameters that it must take, or None if it need only exist.
         patch: Makes the changes, once all checks have passed.
         importing: Returns a block to import the host in.
     """
@@ -37,34 +37,42 @@ class Integration:
         module: str,
         *,
         releases: Mapping[str, Sequence[str]],
-        seams: Mapping[str, str | None],
+        seams: Seams,
         patch: Callable[[Patches], None],
         importing: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
     ) -> None:
         self.name, self.module, self.importing = name, module, importing
-        self._releases, self._seams, self._patch = releases, seams, patch
+        self._releases = {
+            package: [series] if isinstance(series, str) else list(series)
+            for package, series in releases.items()
+        }
+        self._seams, self._patch = seams, patch
         self._patches: Patches | None = None
 
     def install(self) -> None:
         """Patch the host. Call it on all ranks; a second call does nothing.
 
-        Raises `SPMDError`, and changes nothing, if the host is not one that is supported.
+        Raises `SPMDError`, and changes nothing, if a seam does not check out.
         """
         with self.importing():  # under `spmdcache run`, this import installs
-            self._find(self.module)
+            self._import(self.module)
         if self._patches is not None:
             return
-        for package, series in self._releases.items():
-            self._check_release(package, [series] if isinstance(series, str) else series)
-        for path, parameters in self._seams.items():
-            self._check_seam(path, parameters)
+        is_known = self._is_known()
+        if found := list(faults(self._seams, thorough=not is_known)):
+            more = f"; and {len(found) - _MOST_FAULTS} more" * (len(found) > _MOST_FAULTS)
+            raise self._refusal("; ".join(found[:_MOST_FAULTS]) + more)
         patches = Patches()
         try:
             self._patch(patches)
-        except BaseException:
+        except BaseException as error:
             patches.undo()
-            raise
+            if is_known or isinstance(error, SPMDError) or not isinstance(error, Exception):
+                raise
+            raise self._refusal(f"patching it fails ({type(error).__name__}: {error})") from error
         self._patches = patches
+        if not is_known:
+            _warn_once(self.status())
 
     def uninstall(self) -> None:
         """Give the host its own functions back. Call it on all ranks."""
@@ -72,41 +80,57 @@ class Integration:
             self._patches.undo()
         self._patches = None
 
-    def _check_release(self, package: str, series: Sequence[str]) -> None:
-        found = getattr(self._find(package), "__version__", None) or _installed_version(package)
-        if not any(re.match(rf"{re.escape(each)}(?!\d)", str(found)) for each in series):
-            who = "it" if package == self.module else f"its {package}"
-            raise self._refusal(
-                f"{who} is version {found}, and spmdcache knows {', '.join(series)}"
-            )
+    def status(self) -> str:
+        """After `install`: a sentence on the host's release, and whether it is a supported one."""
+        if self._is_known():
+            return f"{self._found()} is supported"
+        return (
+            f"{self._found()} is not a release that spmdcache was tested with. Every seam checks "
+            f"out, so it is used; the supported releases are {self._supported()}"
+        )
 
-    def _check_seam(self, path: str, parameters: str | None) -> None:
-        seam = self._find(path)
-        if parameters is not None:
-            found = list(inspect.signature(seam).parameters) if callable(seam) else []
-            if found != parameters.split():
-                taken, known = ", ".join(found), ", ".join(parameters.split())
-                raise self._refusal(f"{path.replace(':', '.')} takes ({taken}), not ({known})")
+    def _is_known(self) -> bool:
+        return all(
+            is_release_of(version_of(self._import(package)), series)
+            for package, series in self._releases.items()
+        )
 
-    def _find(self, path: str) -> Any:
-        module, _, attribute = path.partition(":")
+    def _import(self, package: str) -> Any:
         try:
-            names = attribute.split(".") if attribute else []
-            return functools.reduce(getattr, names, importlib.import_module(module))
+            return find(package)
         except (ImportError, AttributeError) as error:
-            raise self._refusal(f"it has no {path.replace(':', '.')} ({error})") from error
+            raise self._refusal(f"it has no {package} ({error})") from error
+
+    def _found(self) -> str:
+        loaded = {name: sys.modules[name] for name in self._releases if sys.modules.get(name)}
+        return self._naming({name: version_of(module) for name, module in loaded.items()})
+
+    def _supported(self) -> str:
+        return self._naming({name: ", ".join(series) for name, series in self._releases.items()})
+
+    def _naming(self, versions: Mapping[str, str]) -> str:
+        """The host's, and in brackets those of its other packages."""
+        others = [f"{name} {text}" for name, text in versions.items() if name != self.module]
+        own = f"{self.name} {versions.get(self.module, '')}".strip()
+        return f"{own} ({'; '.join(others)})" if others else own
 
     def _refusal(self, reason: str) -> SPMDError:
         return SPMDError(
-            f"spmdcache cannot be installed into this {self.name}: {reason}. Nothing was changed. "
-            f"Use a matching release of spmdcache or {self.name}, or run without the integration."
+            f"spmdcache cannot be installed into {self._found()}: {reason}. Nothing was changed. "
+            f"The supported releases are {self._supported()}: use one of them, or a matching "
+            "release of spmdcache, or run without the integration."
         )
 
 
-def _installed_version(package: str) -> str:
-    from importlib import metadata
+def _warn_once(message: str) -> None:
+    """For the whole job, without a collective: MPI need not have started."""
+    from spmdcache.engine import log
+    from spmdcache.mpi import launch, runtime
 
-    return next((each.version for each in metadata.distributions(name=package)), "unknown")
+    if launch.place()[0] == 0 and not runtime.is_child():
+        with contextlib.suppress(SettingsError):  # the first cached call reports it, on all ranks
+            log.set_level(settings.from_environment()._replace(**settings.overrides).log)
+        log.logger.warning("%s", message)
 
 
 class Patches:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Literal, ParamSpec, TypeVar
 
 from spmdcache.engine.decorator import Cached, wrap
 from spmdcache.engine.options import Canonical, Options
@@ -12,8 +12,6 @@ from spmdcache.errors import SettingsError
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_Call = tuple[Cached[..., Any], Sequence[Any], Mapping[str, Any]]
 
 
 def step(
@@ -27,7 +25,6 @@ def step(
     generate: Literal["root", "all"] = "root",
     persist: bool = True,
     compare: bool = True,
-    covers: Callable[..., Iterable[_Call]] | None = None,
     pack: Callable[[R], object] | None = None,
     around_miss: Callable[..., AbstractContextManager[object]] | None = None,
 ) -> Cached[P, R]:
@@ -36,9 +33,6 @@ def step(
     Nothing is learned from the code, so `identity` must hold all that shapes a result beside the
     arguments: package versions, and a number to raise when `fn` changes. Without `compare`, strict
     mode checks keys but not results.
-
-    `covers` is called with the arguments, and lists calls that `fn` makes, as `(step, args,
-    kwargs)`. If one of them misses while this call is announced, it is left to this call.
 
     `pack` returns what to pickle in place of a result. It must unpickle as that result, and may
     leave parts of it to be unpickled when they are used.
@@ -52,9 +46,9 @@ def step(
         raise SettingsError(f"name= takes a text such as 'myhost.generate', not {name!r}")
     if identity is None:
         raise SettingsError(f"{name}: identity= takes what identifies the code, such as versions")
-    for option, value in (("covers", covers), ("pack", pack), ("around_miss", around_miss)):
+    for option, value in (("pack", pack), ("around_miss", around_miss)):
         if value is not None and not callable(value):
             raise SettingsError(f"{name}: {option}= takes a function")
     options = Options(key, comm, None, canonical, generate, persist=persist, compare=compare)
-    options = options._replace(covers=covers, pack=pack, around_miss=around_miss)
+    options = options._replace(pack=pack, around_miss=around_miss)
     return wrap(fn, options._replace(name=name, identity=identity))

@@ -312,15 +312,32 @@ def test_a_chain_of_steps_lands_under_the_keys_of_the_real_calls(comm, compiles,
     def load(n):
         return host.build(wrap(lower(n)), command, comm, name="load", watch=False).f()
 
-    def covers(n):
-        return [(lower, [n], {})]
-
-    chain = host.step(lambda n: load(n) and None, name="chain", covers=covers, **options)
+    chain = host.step(lambda n: load(n) and None, name="chain", **options)
     with configure(cache_size=size):
         announce(chain, range(comm.size))
+        assert host.step(lambda: "start", name="start", **options)() == "start"
+        made = len(ran), len(compiles)
         assert [load(n) for n in reversed(range(comm.size))] == [*range(comm.size, 0, -1)]
-    assert comm.allgather((len(ran), len(compiles))) == [(2, 1)] * comm.size
+    assert (len(ran), len(compiles)) == made
+    assert [*map(comm.allreduce, made)] == [2 * comm.size, comm.size]
     assert lower.cache_info() == (0, 0, comm.size, 0)
+
+
+def test_a_miss_leaves_no_cycle_that_holds_the_callers_objects(comm):
+    """The collector would free them at another moment on each rank."""
+    step = host.step(lambda n: 1 // n, name="step", identity=1, comm=comm)
+
+    def use(solver):
+        announce(step, [0, 2, 3])
+        assert (step(1), host.tentatively(comm, "plan", lambda: step(0))) == (1, None)
+        return weakref.ref(solver)
+
+    gc.disable()
+    try:
+        solver = use(type("Solver", (), {})())
+        assert solver() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.usefixtures("only_root_touches_the_store")

@@ -2,22 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from spmdcache import host
+from spmdcache.integrations import ufl
+from spmdcache.integrations.dolfinx import releases
 
 __all__ = ["install", "uninstall"]
 
-_RELEASES = ["0.11"]
-_SEAMS = {
-    # Its signature is that of the function it wraps, without the leading communicator.
-    "dolfinx.jit:ffcx_jit": "ufl_object form_compiler_options jit_options",
-    "dolfinx.fem.forms:form": "form dtype form_compiler_options jit_options jit_comm entity_maps",
+
+def _unknown_jit_options(options: Mapping[str, object]) -> str | None:
+    """We compile by ourselves, so a new option would do nothing."""
+    known = {"cache_dir", "timeout", "cffi_verbose"}
+    known |= {"cffi_debug", "cffi_extra_compile_args", "cffi_libraries"}
+    other = sorted(options.keys() ^ known)
+    return f"differs in {', '.join(other)}" if other else None
+
+
+_SEAMS: dict[str, host.Seam | str | None] = {
+    "dolfinx.fem.forms:derivative_block": None,
+    "dolfinx.fem.function:Expression.__init__": host.Seam(uses="ffcx_jit ffi"),
+    "dolfinx.jit:DOLFINX_DEFAULT_JIT_OPTIONS": host.Seam(fault=_unknown_jit_options),
     "dolfinx.jit:_load_options": "",
-    "ffcx.compiler:compile_ufl_objects": "ufl_objects options object_names namespace visualise",
-    "ffcx.options:_load_options": "",
-    "ffcx.naming:form_name": "original_form form_id prefix",
-    "ffcx.naming:expression_name": "expression prefix",
+    # Its signature is that of the function it wraps, without the leading communicator.
+    "dolfinx.jit:ffcx_jit": host.Seam(
+        "ufl_object form_compiler_options jit_options", uses="compile_forms compile_expressions"
+    ),
+    "ffcx.codegeneration:get_include_path": "",
+    "ffcx.codegeneration.jit:compile_forms": host.Seam(
+        uses="UFC_HEADER_DECL UFC_INTEGRAL_DECL UFC_FORM_DECL form_name part"
+    ),
+    "ffcx.codegeneration.jit:compile_expressions": host.Seam(
+        uses="UFC_EXPRESSION_DECL expression_name"
+    ),
     "ffcx.codegeneration.jit:UFC_FORM_DECL": None,
-    "ufl.sorting:_cmp_terminal_by_repr": "a b",
+    "ffcx.naming:expression_name": "expression prefix",
+    "ffcx.naming:form_name": "original_form form_id prefix",
+    "ffcx.options:_load_options": "",
+    "ffcx.options:get_options": host.Seam(uses="FFCX_DEFAULT_OPTIONS _load_options"),
 }
 
 
@@ -35,8 +57,8 @@ def _patch(patches: host.Patches) -> None:
 integration = host.Integration(
     "DOLFINx",
     "dolfinx",
-    releases={"dolfinx": _RELEASES, "ffcx": _RELEASES},
-    seams=_SEAMS,
+    releases={"dolfinx": releases.SERIES, "ffcx": releases.SERIES, "ufl": ufl.SERIES},
+    seams={**_SEAMS, **releases.SEAMS, **ufl.SEAMS},
     patch=_patch,
 )
 install, uninstall = integration.install, integration.uninstall

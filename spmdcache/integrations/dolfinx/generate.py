@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import basix
 import cffi
 import ffcx.codegeneration.jit
-import ffcx.compiler
 import ffcx.naming
 import ufl
 
 from spmdcache import host
+from spmdcache.integrations.dolfinx import releases
 
 # Libraries are loaded apart from each other, so their symbols need no prefix of their own.
 NAMESPACE = "spmdcache"
@@ -21,6 +21,7 @@ NAMESPACE = "spmdcache"
 IDENTITY = {
     "scheme": 1,
     **{each.__name__: each.__version__ for each in (basix, cffi, ffcx, ufl)},
+    **host.snapshots("fenics-basix", "fenics-ffcx", "fenics-ufl"),
     "checkouts": host.checkouts("basix", "ffcx", "ufl"),
 }
 
@@ -44,9 +45,7 @@ def generate(ufl_object: Any, options: Mapping[str, Any], *, visualise: bool) ->
         else:
             kind, subject = "expression", (host.canonical_form(ufl_object[0]), ufl_object[1])
             symbol = ffcx.naming.expression_name(subject, NAMESPACE)
-        (_, code), _ = ffcx.compiler.compile_ufl_objects(
-            [subject], ffcx.get_options(options), namespace=NAMESPACE, visualise=visualise
-        )
+        code = releases.c_source(subject, ffcx.get_options(options), NAMESPACE, visualise=visualise)
     declarations = f"{_types(options['scalar_type'])}\nextern ufcx_{kind} {symbol};\n"
     return Generated(code, symbol, declarations, _bindings(declarations))
 

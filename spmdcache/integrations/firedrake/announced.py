@@ -25,6 +25,7 @@ from firedrake.petsc import PETSc
 from firedrake.ufl_expr import extract_domains
 
 from spmdcache import host
+from spmdcache.integrations.firedrake import releases
 from spmdcache.integrations.firedrake.counters import splits_taken_back
 
 _assemble = importlib.import_module("firedrake.assemble")  # a function hides the module's name
@@ -122,11 +123,15 @@ def _forms(comm: Any, assembler: Any) -> Iterator[tuple[str, tuple[Any, Any, Com
     whole, parameters = assembler._form, assembler._form_compiler_params
     for form in whole.components() if isinstance(whole, ufl.FormSum) else [whole]:
         if call := compilation(form, parameters, _is_diagonal(assembler)):
-            meshes = extract_domains(form)
-            if all(mesh.comm == comm for mesh in meshes):
+            meshes = _meshes(form)
+            if all(releases.comm_of(mesh) == comm for mesh in meshes):
                 options = (len(assembler._bcs), _is_diagonal(assembler), sorted(parameters.items()))
                 label = f"{call.digest} {[mesh.ufl_id() for mesh in meshes]} {options}"
                 yield label, (assembler, form, call)
+
+
+def _meshes(form: Any) -> Any:
+    return extract_domains(form) if isinstance(form, ufl.Form) else form.ufl_domains()
 
 
 def _is_diagonal(assembler: Any) -> bool:
@@ -145,7 +150,8 @@ def _loops(each: _Form) -> list[Any]:
         if _needs_cell_sizes(form, kernel):
             continue
         block = [other for other in kernels if other.indices == kernel.indices]
-        marked = tsfc_interface.gather_integer_subdomain_ids(block)[kernel.kinfo.domain_number]
+        gathered = tsfc_interface.gather_integer_subdomain_ids(block)
+        marked = releases.marked_subdomains(gathered, kernel.kinfo)
         for subdomain in kernel.kinfo.subdomain_id:
             place = (kernel, subdomain, marked)
             unroll = _assemble.ParloopBuilder(form, assembler._bcs, *place, diagonal)
@@ -158,8 +164,8 @@ def _loops(each: _Form) -> list[Any]:
 
 def _needs_cell_sizes(form: Any, kernel: Any) -> bool:
     """A mesh keeps the sizes that it first computes, and may yet be moved."""
-    is_known = all("cell_sizes" in vars(mesh) for mesh in extract_domains(form))
-    return bool(kernel.kinfo.active_domain_numbers.cell_sizes) and not is_known
+    is_known = all("cell_sizes" in vars(mesh) for mesh in _meshes(form))
+    return releases.reads_cell_sizes(kernel.kinfo) and not is_known
 
 
 def _announcing(init: Callable[..., None]) -> Callable[..., None]:

@@ -10,16 +10,17 @@ from typing import Any
 from firedrake.utils import FIREDRAKE_UID
 
 from spmdcache import host
+from spmdcache.integrations.firedrake.releases import counting_comm
 
 _split_early: ContextVar[list[Any] | None] = ContextVar("split_early", default=None)
 
 
 def _read(comm: Any) -> dict[str, int]:
-    return {"uid": comm.Get_attr(FIREDRAKE_UID) or 0}
+    return {"uid": counting_comm(comm).Get_attr(FIREDRAKE_UID) or 0}
 
 
 def _advance(comm: Any, name: str, steps: int) -> None:
-    comm.Set_attr(FIREDRAKE_UID, _read(comm)[name] + steps)
+    counting_comm(comm).Set_attr(FIREDRAKE_UID, _read(comm)[name] + steps)
 
 
 def split_now(coefficients: Iterable[Any]) -> None:

@@ -1,7 +1,7 @@
 """The parts of Firedrake that call TSFC and loopy themselves, on every rank.
 
-Multigrid transfers, point location and evaluation, supermeshes, `PatchPC` and `FDMPC` paste
-generated C into templates. Each is collective, so while it runs those calls can be too.
+Multigrid transfers, point location and evaluation, supermeshes, `PatchPC`, `PMGPC` and `FDMPC`
+paste generated C into templates. Each is collective, so while it runs those calls can be too.
 """
 
 from __future__ import annotations
@@ -12,18 +12,19 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import loopy
+import tsfc
 from firedrake import function, pointquery_utils, supermeshing
 from firedrake.mg import kernels as transfers
-from firedrake.preconditioners import fdm
-from firedrake.preconditioners.patch import PatchCallable
+from firedrake.preconditioners import fdm, pmg
 
 from spmdcache import canonicalize
 from spmdcache.errors import KeyMismatchError
+from spmdcache.integrations.firedrake import releases
 from spmdcache.integrations.firedrake.forms import compile_interpolation
 from spmdcache.integrations.firedrake.generators import generator, running_on, together
 
 _host_generate_code = loopy.generate_code_v2
-_host_dual_evaluation = transfers.compile_expression_dual_evaluation
+_host_dual_evaluation = tsfc.compile_expression_dual_evaluation
 
 
 def _generate(comm: Any, kernel: Any) -> Any:
@@ -60,10 +61,13 @@ def _dual_evaluation(*args: Any, **kwargs: Any) -> Any:
     return compile_interpolation(comm, *args, **kwargs)
 
 
-def _collective(fn: Callable[..., Any], comm_of: Callable[..., Any]) -> Callable[..., Any]:
+def _collective(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn`, on the communicator of the first mesh, space or function among its arguments."""
+
     @functools.wraps(fn)
     def call(*args: Any, **kwargs: Any) -> Any:
-        with running_on(comm_of(*args, **kwargs)):
+        owners = (each for each in (*args, *kwargs.values()) if hasattr(each, "comm"))
+        with running_on(next(map(releases.comm_of, owners), None)):
             return fn(*args, **kwargs)
 
     return call
@@ -78,22 +82,31 @@ def _patch_code(self: Any) -> Any:
     return _device_code(self.form.ufl_domains()[0].comm, self.kinfo.kernel.code)
 
 
-_COMMUNICATORS: dict[Any, Callable[..., Any]] = {
-    function.make_c_evaluate: lambda function, *_, **__: function.comm,
-    pointquery_utils.src_locate_cell: lambda mesh, tolerance=None: mesh.comm,
-    supermeshing.assemble_mixed_mass_matrix: lambda V_A, V_B: V_A.comm,
-    transfers.prolong_kernel: lambda expression, Vf: Vf.comm,
-    transfers.prolong_matrix_kernel: lambda Vc, Vf: Vf.comm,
-    transfers.restrict_kernel: lambda Vf, Vc: Vf.comm,
-}
+_CALLERS = (
+    function.make_c_evaluate,
+    pointquery_utils.src_locate_cell,
+    supermeshing.assemble_mixed_mass_matrix,
+    transfers.inject_kernel,
+    transfers.prolong_kernel,
+    transfers.restrict_kernel,
+    *releases.present("mg.kernels", "prolong_matrix_kernel"),
+    *releases.present("preconditioners.pmg", "prolongation_transfer_kernel_action"),
+)
 
 FUNCTIONS = {
-    **{fn: _collective(fn, comm_of) for fn, comm_of in _COMMUNICATORS.items()},
+    **{fn: _collective(fn) for fn in _CALLERS},
     fdm.cache_generate_code: _fdm_code,
     _host_generate_code: _generate_code,
 }
 ATTRIBUTES = {
     (loopy, "CACHING_ENABLED"): False,  # every rank would share its SQLite files
-    (PatchCallable, "_local_kernel_code"): property(_patch_code),
-    (transfers, "compile_expression_dual_evaluation"): _dual_evaluation,
+    **{
+        (cls, "_local_kernel_code"): property(_patch_code)
+        for cls in releases.present("preconditioners.patch", "PatchCallable")
+    },
+    **{
+        (module, "compile_expression_dual_evaluation"): _dual_evaluation
+        for module in (transfers, pmg)
+        if hasattr(module, "compile_expression_dual_evaluation")
+    },
 }

@@ -15,7 +15,7 @@ from firedrake import interpolation, tsfc_interface
 from ufl.corealg.traversal import traverse_unique_terminals
 
 from spmdcache import host
-from spmdcache.integrations.firedrake import announced, multigrid
+from spmdcache.integrations.firedrake import announced, multigrid, releases
 from spmdcache.integrations.firedrake.counters import split_now
 from spmdcache.integrations.firedrake.generators import abridged, generator
 from spmdcache.integrations.firedrake.kernels import Packed, SplitKernels
@@ -58,7 +58,7 @@ def _arguments(
     parameters = settled(firedrake.parameters["form_compiler"], parameters)
     unsplit = tsfc_interface._make_dont_split_numbers(dont_split, form)
     split_now(form.coefficients())
-    return form.ufl_domains()[0].comm, form, name, parameters, split, unsplit, diagonal
+    return releases.comm_of(form.ufl_domains()[0]), form, name, parameters, split, unsplit, diagonal
 
 
 @announced.compilation.register(ufl.Form)
@@ -89,21 +89,20 @@ def _compile_block(form: Any, **options: Any) -> Any:
 
 
 def _generate_interpolation(
-    comm: Any, expression: Any, element: Any, domain: Any, parameters: Any, name: str | None
+    comm: Any, expression: Any, elements: Any, domain: Any, parameters: Any, name: str | None
 ) -> Any:
     with host.steady_order():
-        return tsfc.compile_expression_dual_evaluation(
-            host.canonical_form(expression),
-            element,
-            domain=domain,
-            parameters=parameters,
-            name=name,
+        expression = host.canonical_form(expression)
+        return releases.dual_evaluation(
+            expression, *elements, domain=domain, parameters=parameters, name=name
         )
 
 
 def _interpolation_key(
-    comm: Any, expression: Any, element: Any, domain: Any, *options: Any
+    comm: Any, expression: Any, elements: Any, domain: Any, *options: Any
 ) -> host.KeyParts:
+    *others, element = elements
+    options += tuple(map(releases.kind_of, others))
     return host.KeyParts(
         expression=expression, element=element, domain=domain, options=abridged(options)
     )
@@ -120,8 +119,7 @@ _interpolation_kernel = generator(
 def compile_interpolation(
     comm: Any,
     expression: Any,
-    ufl_element: Any,
-    *,
+    *elements: Any,
     domain: Any = None,
     parameters: Mapping[str, Any] | None = None,
     name: str | None = None,
@@ -130,7 +128,7 @@ def compile_interpolation(
     slots = expression.argument_slots() if isinstance(expression, ufl.Interpolate) else ()
     operand = expression.ufl_operands[0] if slots else expression
     split_now((*slots[:1], *traverse_unique_terminals(operand)))
-    return _interpolation_kernel(comm, expression, ufl_element, domain, parameters, name)
+    return _interpolation_kernel(comm, expression, elements, domain, parameters, name)
 
 
 def _make_global_kernel(form: Any, *args: Any, **kwargs: Any) -> Any:

@@ -22,6 +22,7 @@ _IDENTITY = {
     # Builds of one release share our cache, and write PETSc's types into their code.
     "types": f"{np.dtype(datatypes.IntType)} {np.dtype(datatypes.ScalarType)}",
     **{name: importlib.metadata.version(name) for name in _PACKAGES},
+    **host.snapshots(*_PACKAGES),
     "checkouts": host.checkouts(*_SOURCES),
 }
 _ATOMS = frozenset(

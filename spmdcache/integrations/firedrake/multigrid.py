@@ -21,7 +21,7 @@ from pyadjoint import stop_annotating
 from pyop2.parloop import Parloop
 
 from spmdcache import host
-from spmdcache.integrations.firedrake import announced
+from spmdcache.integrations.firedrake import announced, releases
 
 _NAME = "firedrake.multigrid"
 _TRANSFERS = {
@@ -72,11 +72,11 @@ def _transfers(comm: Any, dm: Any) -> list[tuple[Op, Any]]:
     found: dict[tuple[Op, Any], Any] = {}
     for op, whole in [*wanted, (Op.RESTRICT, space), (Op.PROLONG, space)]:
         for part in whole.dual() if ufl.duals.is_dual(whole) else whole:
-            element, mesh = part.ufl_element(), part.mesh()
-            is_native = manager.is_native(element, mesh.geometric_dimension, op)
+            element, own = part.ufl_element(), releases.comm_of(part.mesh())
+            is_native = releases.is_native_transfer(manager, part, op)
             chosen = manager.native_transfers.get(element, _TRANSFERS)[op]
-            is_loop = op is Op.INJECT or manager.mat_type == "matfree"
-            if is_native and is_loop and chosen is _TRANSFERS[op] and mesh.comm == comm:
+            is_loop = op is Op.INJECT or releases.transfers_by_loops(manager)
+            if is_native and is_loop and chosen is _TRANSFERS[op] and own == comm:
                 found.setdefault((op, element), part)
     return [(op, part) for (op, _), part in found.items()]
 
@@ -101,7 +101,7 @@ def _rehearse(op: Op, space: Any) -> list[Any]:
 
 def _caches(hierarchy: Any) -> list[dict[Any, Any]]:
     """Where a transfer leaves its kernel, and nodes' positions, which a rehearsal gets wrong."""
-    shared = [mesh.geometric_shared_data_cache for mesh in hierarchy._meshes]
+    shared = map(releases.geometric_caches, hierarchy._meshes)
     positions = [caches["hierarchy_physical_node_locations"] for caches in shared]
     return [hierarchy._shared_data_cache["transfer_kernels"], *positions]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from firedrake.slate import slate
 from firedrake.slate.slac import compiler
 
 from spmdcache import host
-from spmdcache.integrations.firedrake import announced, multigrid
+from spmdcache.integrations.firedrake import announced, multigrid, releases
 from spmdcache.integrations.firedrake.counters import split_now, splits_taken_back
 from spmdcache.integrations.firedrake.forms import settled
 from spmdcache.integrations.firedrake.generators import abridged, generator
@@ -26,6 +27,7 @@ _host_compile_expression = inspect.unwrap(compiler.compile_expression)
 
 # What a node may hold beside its operands or its form.
 _ATTRIBUTES = ("_indices", "decomposition", "diagonal")
+_MULTIPLES = tuple(releases.present("slate.slate", "ScalarMul"))
 
 
 class _Summary(NamedTuple):
@@ -38,7 +40,7 @@ def _summary(expression: Any) -> _Summary:
     if "_spmdcache_summary" not in vars(expression):
         nodes: dict[Any, tuple[Any, ...]] = {}
         _describe(expression, expression, nodes)
-        factors = [node.scalar for node in nodes if isinstance(node, slate.ScalarMul)]
+        factors = [node.scalar for node in nodes if isinstance(node, _MULTIPLES)]
         expression._spmdcache_summary = _Summary(host.step_fingerprint([*nodes.values()]), factors)
     summary: _Summary = expression._spmdcache_summary
     return summary
@@ -77,11 +79,9 @@ def _key(comm: Any, expression: Any, parameters: dict[str, Any]) -> host.KeyPart
 
 def _lapack_flags() -> str:
     """Without PETSc's own folders, which PyOP2 adds to every command, and which may move."""
-    own = [
-        flag
-        for option in ("-L", "-Wl,-rpath,")
-        for flag in petsctools.get_petsc_dirs(prefix=option, subdir="lib")
-    ]
+    top, arch = petsctools.get_petsc_dir(), petsctools.get_petsc_arch() or ""
+    folders = (os.path.join(top, "lib"), os.path.join(top, arch, "lib"))
+    own = [option + folder for option in ("-L", "-Wl,-rpath,") for folder in folders]
     return " ".join(flag for flag in compiler.BLASLAPACK_LIB.split(" ") if flag not in own)
 
 
@@ -137,7 +137,8 @@ def _arguments(expression: Any, given: Mapping[str, Any] | None) -> tuple[Any, .
     own = parameters.pop("slate_compiler", None)
     parameters["slate_compiler"] = settled(defaults["slate_compiler"], own)
     split_now(expression.coefficients())
-    return mesh.comm, expression, parameters
+    _ = mesh.coordinates  # Slate reads them, and they too may be numbered at their first use
+    return releases.comm_of(mesh), expression, parameters
 
 
 @announced.compilation.register(slate.TensorBase)

@@ -10,6 +10,7 @@ from typing import Any
 from spmdcache.keys import fingerprint
 from spmdcache.keys.extensions import WithSubclasses
 from spmdcache.languages.ufl.elements import describe_element, exact_name, is_a, is_derived
+from spmdcache.languages.ufl.releases import other_meshes
 
 _SLOT = "spmdcache.key"
 
@@ -109,7 +110,7 @@ def _same_integral(a: Any, b: Any) -> bool:
         and a.ufl_domain() is b.ufl_domain()
         and (a.metadata() is b.metadata() or not (a.metadata() or b.metadata()))
         and (a.integral_type(), a.subdomain_id()) == (b.integral_type(), b.subdomain_id())
-        and a.extra_domain_integral_type_map() == b.extra_domain_integral_type_map()
+        and other_meshes(a) == other_meshes(b)
     )
 
 

@@ -20,6 +20,7 @@ from ufl.functionspace import BaseFunctionSpace
 from spmdcache.languages.threads import shared_by_threads
 from spmdcache.languages.ufl.elements import class_name, is_a
 from spmdcache.languages.ufl.graph import Graph, Node, Term
+from spmdcache.languages.ufl.releases import other_meshes, rebuilt
 from spmdcache.languages.ufl.structure import is_symbolic
 
 # Our indices and labels count from here, so that they never meet those a form compiler draws
@@ -190,8 +191,8 @@ def _form(old: Any, parts: list[Any]) -> Any:
         half = len(parts) // 2
         return classes.FormSum(*zip(parts[:half], parts[half:], strict=True))
     integrand, mesh, *others = parts
-    types = dict(zip(others, old.extra_domain_integral_type_map().values(), strict=True))
-    return old.reconstruct(integrand, domain=mesh, extra_domain_integral_type_map=types)
+    types = dict(zip(others, other_meshes(old).values(), strict=True))
+    return rebuilt(old, integrand, mesh, types)
 
 
 def _stand_in(old: Any, ordinal: int | None, parts: list[Any]) -> Any:

@@ -20,6 +20,7 @@ from spmdcache.errors import UnkeyableError
 from spmdcache.keys import fingerprint, step_fingerprint
 from spmdcache.languages.ufl import key
 from spmdcache.languages.ufl.elements import class_name, is_a, is_derived
+from spmdcache.languages.ufl.releases import other_measures, other_meshes
 
 Serial = tuple[str, int]
 """A per-process counter's name, and the number that an object drew from it."""
@@ -114,13 +115,13 @@ def _multi_index(obj: Any) -> Structure:
 
 
 def _integral(obj: Any) -> Structure:
-    others = obj.extra_domain_integral_type_map()
+    others = other_meshes(obj)
     label = f"integral {_region(obj)} {list(others.values())}"
     return Structure(label, (obj.integrand(), obj.ufl_domain(), *others))
 
 
 def _measure(obj: Any) -> Structure:
-    return Structure(f"measure {_region(obj)}", (obj.ufl_domain(), *obj.intersect_measures()))
+    return Structure(f"measure {_region(obj)}", (obj.ufl_domain(), *other_measures(obj)))
 
 
 def _region(obj: Any) -> str:

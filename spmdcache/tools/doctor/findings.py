@@ -48,6 +48,8 @@ def in_words(report: Mapping[str, Any]) -> Iterator[str]:
             f"  cache: {clip(cache['path'], _WIDTH)}, {counted(cache['entries'], 'file')}, "
             f"{cache['bytes'] / 2**20:,.1f} of {cache['cap'] / 2**20:,.0f} MiB"
         )
+    for status in report["integrations"].values():
+        yield f"  host: {clip(status, 800)}"
     yield from _differences(report)
     yield from _changes(report)
     for fault in report["faults"]:

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from spmdcache.mpi.launch import Launch
 from spmdcache.tools.doctor import Fault, probe
 from spmdcache.tools.doctor.children import ask_python
-from spmdcache.tools.launcher import Launch
 
 
 class MpiLibrary(NamedTuple):

@@ -3,7 +3,7 @@
 import pytest
 
 JOB = """
-import os, subprocess
+import gc, inspect, subprocess, weakref
 import ufl
 from dolfinx import fem
 from dolfinx.fem.petsc import LinearProblem, NonlinearProblem
@@ -42,13 +42,20 @@ note("new mesh", areas(fem.form([n * ufl.dx(mesh) for mesh in [square()] for n i
 note("lists differ", len(fem.form([2.0 * dx, (4.0 + world.rank) * dx])))
 note("known to one rank", round(total(4.0 * ufl.dx(square())), 9))
 world.Barrier()
-note("jit_comm", round(total(6.0 * dx, jit_comm=MPI.COMM_SELF), 9))
+if "jit_comm" in inspect.signature(fem.form).parameters:
+    note("jit_comm", round(total(6.0 * dx, jit_comm=MPI.COMM_SELF), 9))
+else:
+    note("jit_comm", round(total(6.0 * ufl.dx(square(MPI.COMM_SELF))), 9))
 
 V = fem.functionspace(domain, ("P", 1))
 u, v, w = ufl.TrialFunction(V), ufl.TestFunction(V), fem.Function(V)
 lu = {"petsc_options": {"ksp_type": "preonly", "pc_type": "lu"}, "petsc_options_prefix": "p"}
 note("linear", round(LinearProblem(u * v * dx, 7 * v * dx, **lu).solve().x.array.mean(), 6))
-NonlinearProblem((w**3 + w - 10) * v * dx, w, **lu).solve()
+gc.disable()  # its destructor is collective, and ranks collect garbage at different times
+problem = NonlinearProblem((w**3 + w - 10) * v * dx, w, **lu)
+problem.solve()
+problem = weakref.ref(problem)
+seen["is freed at once"] = problem() is None
 note("nonlinear", round(w.x.array.mean(), 4))
 try:
     fem.form([3.0 * dx, v * v * dx, 8.0 * dx])
@@ -69,4 +76,5 @@ def test_ranks_share_the_forms_of_a_list_or_a_problem(launch):
     assert [a + b for a, b in zip(first["jit_comm"], second["jit_comm"], strict=True)][:3] == [
         pytest.approx(12), 1, 1,
     ]  # fmt: skip
+    assert first["is freed at once"] is second["is freed at once"] is True
     assert first["error"] == second["error"] == "ArityMismatch"

@@ -37,11 +37,14 @@ def test_installing_twice_is_undone_by_one_uninstall_and_forms_outlive_it():
 @pytest.mark.parametrize(
     ("target", "value", "reason"),
     [
-        ("dolfinx.__version__", "0.12.0", "version 0.12.0"),
+        ("dolfinx.jit.DOLFINX_DEFAULT_JIT_OPTIONS", {"linker": ()}, "OPTIONS differs in .*linker"),
         ("ffcx.naming.form_name", lambda form: "", r"form_name takes \(form\)"),
     ],
 )
-def test_an_unknown_host_is_refused_and_left_alone(monkeypatch, target, value, reason):
+def test_an_unseen_host_with_another_seam_is_refused_and_left_alone(
+    monkeypatch, target, value, reason
+):
+    monkeypatch.setattr("dolfinx.__version__", "0.12.0.dev0")
     original = dolfinx.jit.ffcx_jit
     monkeypatch.setattr(target, value)
     with pytest.raises(spmdcache.SPMDError, match=reason):

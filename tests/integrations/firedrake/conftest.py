@@ -1,5 +1,10 @@
+from importlib.metadata import version
+
 import pytest
 from support.firedrake_jobs import FiredrakeLauncher
+
+# The last release of spmdcache ran on no other.
+collect_ignore = [] if version("firedrake").startswith("2026.10.") else ["test_release.py"]
 
 
 @pytest.fixture(scope="module")

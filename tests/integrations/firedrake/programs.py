@@ -1,6 +1,7 @@
 """Ordinary Firedrake programs, one for each place that generates code. Each gives a number.
 
-With `uneven` among the arguments, every rank first makes another number of UFL objects.
+With `uneven` among the arguments, every rank first makes another number of UFL objects. With
+`rare`, it runs those that are left out otherwise.
 """
 
 import sys
@@ -9,14 +10,19 @@ import firedrake as fd
 import numpy as np
 import ufl
 from firedrake import dS, ds, dx, grad, inner, op2
-from firedrake.slate.slate import ScalarMul
+from firedrake.slate import slate
 from support.jobs import report
 
-PROGRAMS = {}
+PROGRAMS, RARE = {}, {}
 
 
 def program(fn):
     PROGRAMS[fn.__name__] = fn
+    return fn
+
+
+def rare(fn):
+    RARE[fn.__name__] = fn
     return fn
 
 
@@ -51,6 +57,29 @@ def slope(mesh, family="CG"):
 @program
 def multigrid():
     return poisson(fd.MeshHierarchy(square(), 1)[-1], {"pc_type": "mg"})
+
+
+@rare
+def p_multigrid():
+    parameters = {"mat_type": "matfree", "pc_type": "python", "pc_python_type": "firedrake.PMGPC"}
+    parameters |= {"pmg_mg_levels_pc_type": "jacobi", "pmg_mg_coarse_pc_type": "jacobi"}
+    return poisson(square(), parameters, degree=2)
+
+
+@rare
+def supermesh():
+    source = slope(fd.UnitSquareMesh(2, 3, comm=fd.COMM_SELF), "DG")
+    target = fd.FunctionSpace(fd.UnitSquareMesh(3, 2, comm=fd.COMM_SELF), "DG", 0)
+    return size(fd.project(source, target, solver_parameters={"ksp_rtol": 1e-13}))
+
+
+@rare
+def interpolation_across_meshes_and_its_adjoint():
+    source, target = slope(square()), fd.FunctionSpace(fd.UnitSquareMesh(3, 2), "CG", 1)
+    V = source.function_space()
+    dual = fd.assemble(fd.TestFunction(V.reconstruct(degree=2)) * dx)
+    adjoint = fd.assemble(fd.interpolate(fd.TestFunction(V), dual))
+    return size(fd.assemble(fd.interpolate(source, target))) + size(adjoint)
 
 
 @program
@@ -98,9 +127,11 @@ def slate_sharing():
 
 @program
 def slate_multiples():
-    """Slate writes even a `Constant` factor into the kernel."""
+    """Slate writes even a `Constant` factor into the kernel, in the releases that take one."""
     T = fd.Tensor(fd.TestFunction(fd.FunctionSpace(square(), "DG", 0)) * dx)
-    thrice, twice = (fd.assemble(ScalarMul(fd.Constant(factor), T)) for factor in (3, 2))
+    if not hasattr(slate, "ScalarMul"):
+        return size(fd.assemble(T + T - (-T))) / size(fd.assemble(T + T))
+    thrice, twice = (fd.assemble(slate.ScalarMul(fd.Constant(factor), T)) for factor in (3, 2))
     return size(thrice) / size(twice)
 
 
@@ -146,6 +177,8 @@ def facets_and_submesh():
     left = fd.Function(fd.FunctionSpace(mesh, "DG", 0)).interpolate(fd.conditional(x < 0.5, 1, 0))
     mesh = fd.RelabeledMesh(mesh, [left], [7])
     part = fd.Submesh(mesh, 2, 7)
+    if not hasattr(fd.Measure, "intersect_measures"):  # then a form has one mesh
+        return fd.assemble(slope(part) * dx) + fd.assemble(fd.avg(slope(mesh)) * dS)
     both = fd.Measure("dx", part, intersect_measures=[fd.Measure("dx", mesh)])
     product = fd.SpatialCoordinate(mesh)[0] * fd.SpatialCoordinate(part)[0]
     return fd.assemble(product * both) + fd.assemble(fd.avg(slope(mesh)) * dS)
@@ -198,7 +231,7 @@ if __name__ == "__main__":
     if "uneven" in sys.argv:
         make_history(7 * fd.COMM_WORLD.rank)
     answers, numbers = {}, {"at first": next_numbers()}
-    for name, run in PROGRAMS.items():
+    for name, run in (RARE if "rare" in sys.argv else PROGRAMS).items():
         answers[name], numbers[name] = float(np.real(run())), next_numbers()
     if "uneven" in sys.argv:  # what each program drew must be level all the same
         drawn = {

@@ -48,7 +48,8 @@ late = get_assembler(weight * x**2 * dx(degree=2))
 if mesh.comm.rank == 1:
     alone = get_assembler(x**5 * dx)
 
-seen["solution"] = explicit.solve().dat.data_ro.mean()
+explicit.solve()
+seen["solution"] = explicit._problem.u.dat.data_ro.mean()
 seen["at first"] = len(made)
 seen["is part newer"] = fd.Function(V).count() < weight.subfunctions[0].count()
 implicit.solve()
@@ -79,7 +80,7 @@ if "multigrid" in sys.argv:
     seen["positions"] = [each.data_ro_with_halos.max() for each in nodes]
 
 loop = explicit._ctx._assembler_jac._parloops[0].global_kernel
-source = wrappers.generate_code(loop, mesh.comm)
+source = wrappers.generate_code(loop, mesh.cell_set.comm)
 uninstall()
 seen["is as without shortcuts"] = source == wrappers._host_generate_code(loop, mesh.comm)
 report(seen)

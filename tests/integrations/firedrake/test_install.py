@@ -23,7 +23,8 @@ import firedrake.supermeshing, loopy, pyop2
 def bindings():
     hosts = ("firedrake", "pyop2", "tsfc", "loopy")
     owners = [module for name, module in sys.modules.items() if name.split(".")[0] in hosts]
-    owners += [pyop2.local_kernel.LocalKernel, firedrake.preconditioners.patch.PatchCallable]
+    owners += [pyop2.local_kernel.LocalKernel, pyop2.parloop.Parloop]
+    owners += filter(None, [getattr(firedrake.preconditioners.patch, "PatchCallable", None)])
     return {(it.__name__, name): id(value) for it in owners for name, value in vars(it).items()}
 
 def changed():
@@ -41,10 +42,14 @@ def files(variable):
 
 mesh = UnitSquareMesh(2, 2)
 original = bindings()
-with mock.patch.object(firedrake, "__version__", "2031.4.0", create=True):
-    seen["other version"] = refusal()
 with mock.patch.object(pyop2.compilation, "load", lambda source: None):
     seen["other seam"] = refusal()[0]
+
+class Scaled(firedrake.slate.slate.UnaryOp):
+    def __init__(self, tensor, weight): ...
+
+with mock.patch.object(firedrake, "__version__", "2031.4.0", create=True):
+    seen["other Slate"] = refusal()
 
 install()
 seen["installed"] = changed()
@@ -74,9 +79,10 @@ def test_importing_the_integration_does_not_import_firedrake(seen):
     assert not seen["imports Firedrake"]
 
 
-def test_an_unknown_version_is_refused_and_nothing_changes(seen):
-    message, changed = seen["other version"]
+def test_an_unseen_release_whose_slate_has_more_than_a_key_holds_is_refused_whole(seen):
+    message, changed = seen["other Slate"]
     assert "2031.4.0" in message
+    assert "TensorBase has a subclass Scaled with weight" in message
     assert changed == []
 
 

@@ -61,6 +61,10 @@ def test_meshes_numbered_across_a_power_of_ten_give_one_kernel():
     assert fingerprint(kernels[0]) == fingerprint(kernels[1])
 
 
+if not hasattr(ufl.Measure, "intersect_measures"):  # then a form has one mesh
+    del test_meshes_numbered_across_a_power_of_ten_give_one_kernel
+
+
 def test_constants_keep_their_order_and_shapes_and_the_callers_keep_their_values(spaces):
     with history(9):
         a, b = fd.Constant([5.0, 6.0]), fd.Constant(1.0)

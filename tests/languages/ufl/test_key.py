@@ -79,8 +79,6 @@ OBJECTS = [
     "TrialFunction(V)*dx",
     "f*dx(mesh)",
     "f*dx(other)",
-    "f*Measure('dx', mesh, intersect_measures=[Measure('dx', other)])",
-    "f*Measure('dx', mesh, intersect_measures=[Measure('ds', other)])",
     "interpolate(a*b*f, V)",
     "interpolate(a*b*v, Cofunction(V.dual()))",
     "interpolate(a*b*f, V)*v*dx",
@@ -123,6 +121,11 @@ OBJECTS = [
     "(f*g*dx, {(f, 1), (g, 2)})",
     "(f*g*dx, {(f, 2), (g, 1)})",
 ]
+if hasattr(ufl.Measure, "intersect_measures"):  # not in UFL 2025.2
+    OBJECTS += [
+        "f*Measure('dx', mesh, intersect_measures=[Measure('dx', other)])",
+        "f*Measure('dx', mesh, intersect_measures=[Measure('ds', other)])",
+    ]
 
 
 @pytest.mark.parametrize("source", OBJECTS)
