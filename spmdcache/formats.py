@@ -22,7 +22,7 @@ DOCTOR_REPORT = 1
 RESULT_KEYS = 1
 CALL_KEYS = 2  # of what ranks compare and journals hold, which retires nothing
 LIBRARY_KEYS = 1
-CANONICAL_C = 2  # raising it has stored digests worked out again, and retires no library
+CANONICAL_C = 3  # raising it has stored digests worked out again, and retires no library
 LOWERED_KEYS = 1  # of what `compile_loopy` stores beside the library
 
 # Where the first release defined our classes and functions, and a module that has each now, by

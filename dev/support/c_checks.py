@@ -8,9 +8,11 @@ from pathlib import Path
 
 import spmdcache
 from spmdcache.languages.c import Rules, form_of
-from support import c_hazards, c_programs
+from spmdcache.languages.canonical import for_comparison
+from support import c_hazards, c_programs, c_sets, opencl
 
 SAME_BITS = ("identical", "formatting", "rename", "statement-order", "operand-order")
+KEY = Rules(as_key=True, is_whole=True)
 GCC = ["gcc", "-std=gnu11", "-O0", "-ffp-contract=off", "-w"]
 LIBRARY = "double fmax(double, double);\n"
 DRIVER = r"""
@@ -64,7 +66,7 @@ def results(sources):
 
 def check_programs(seeds, counts):
     """Yields each fault as (seed, what, the texts that show it)."""
-    sources, claims = {}, []
+    claims = []
     for seed in seeds:
         rng = random.Random(seed)
         function = c_programs.generate(rng)
@@ -91,10 +93,8 @@ def check_programs(seeds, counts):
             if (kind := spmdcache.compare(original, mutant).kind) in SAME_BITS:
                 equals[f"a mutant that computes other bits is called {kind}"] = mutant
         claims += [(seed, what, [original, text]) for what, text in equals.items()]
-        sources.update(dict.fromkeys([original, *equals.values()]))
         counts["programs"] += 1
-    digests = dict(zip(sources, results(list(sources)), strict=True))
-    yield from (claim for claim in claims if len({digests[text] for text in claim[2]}) > 1)
+    yield from _broken(claims, results)
 
 
 def check_hazards(seeds, counts):
@@ -118,6 +118,53 @@ def check_hazards(seeds, counts):
         (values, traps), (new_values, new_traps) = outcomes[first], outcomes[second]
         if values != new_values or new_traps & ~traps:
             yield seed, what, [first, second]
+
+
+def check_sets(seeds, counts):
+    """The same for directives, OpenMP clauses, fields, and the static names of a whole program."""
+    claims = []
+    for seed in seeds:
+        original, respelled, whole, mutant = c_sets.spellings(seed)
+        canonical = spmdcache.canonicalize(original)
+        if spmdcache.canonicalize(respelled) != canonical:
+            yield seed, "a respelling has another form", [original, respelled]
+        if seed % 4 == 1 and spmdcache.canonicalize(canonical) != canonical:
+            yield seed, "not idempotent", [original, canonical]
+        if seed % 4 == 2 and (kind := spmdcache.compare(original, respelled).kind) not in SAME_BITS:
+            yield seed, f"a respelling is called {kind}", [original, respelled]
+        claims.append((seed, "the canonical form computes other bits", [original, canonical]))
+        keys = [form_of(text, KEY).text for text in (original, whole, mutant)]
+        if keys[0] != keys[1]:
+            yield seed, "one program has two keys", [original, whole]
+        if keys[0] == keys[2]:
+            counts["sets merged"] += 1
+            claims.append((seed, "a mutant that computes other bits merged", [original, mutant]))
+        counts["sets"] += 1
+    yield from _broken(claims, c_sets.results)
+
+
+def check_kernels(seeds, counts):
+    """The same for OpenCL, on pocl, with the fused products and sums that it makes by default."""
+    claims = []
+    for seed in seeds:
+        original, renamed, swapped = opencl.spellings(seed)
+        form, kind = for_comparison(original), spmdcache.compare(original, swapped).kind
+        if for_comparison(renamed) != form:
+            yield seed, "a renaming has another form", [original, renamed]
+        if (for_comparison(swapped) == form) != (kind in SAME_BITS):
+            yield seed, f"strict mode does not agree that the kind is {kind}", [original, swapped]
+        if kind in SAME_BITS:
+            counts["kernels merged"] += 1
+            claims.append((seed, f"a kernel with other bits is called {kind}", [original, swapped]))
+        counts["kernels"] += 1
+    yield from _broken(claims, opencl.results)
+
+
+def _broken(claims, run):
+    """The claims whose texts do not all compute the same."""
+    texts = list(dict.fromkeys(text for claim in claims for text in claim[2]))
+    digests = dict(zip(texts, run(texts), strict=True))
+    return [claim for claim in claims if len({digests[text] for text in claim[2]}) > 1]
 
 
 def damage(text, rng):
@@ -146,9 +193,17 @@ def check_damaged(seeds, counts):
     changed = []
     for seed in seeds:
         rng = random.Random(seed)
-        text = damage(c_programs.source(c_programs.generate(rng), seed), rng)
+        sound = (
+            c_sets.Program(rng)
+            if seed % 5 == 0
+            else c_programs.source(c_programs.generate(rng), seed)
+        )
+        text = damage(str(sound), rng)
         counts["damaged"] += 1
         try:
+            if seed % 5 == 1:
+                for_comparison(damage(opencl.spellings(seed)[0], rng))
+                for_comparison(f'extern "C" __global__ {text}')
             result = spmdcache.canonicalize(text)
             if result != text and spmdcache.canonicalize(result) != result:
                 yield seed, "not idempotent", [text, result]

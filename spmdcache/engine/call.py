@@ -454,7 +454,7 @@ class Call(Request):
         if not options.compare:
             return None
         if options.canonical == "compare":
-            return canonical.canonicalize(code)
+            return canonical.for_comparison(code, as_generated=True)
         return canonical.for_comparison(code) if options.canonical is True else code
 
 

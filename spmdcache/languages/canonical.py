@@ -42,9 +42,12 @@ def for_caller(obj: T) -> T:
     return result
 
 
-def for_comparison(obj: T) -> T:
-    """The canonical form of what `for_caller` returned: only `compare_only` values change."""
-    result: T = _Walk(compare_only=[True]).visit(obj)
+def for_comparison(obj: T, *, as_generated: bool = False) -> T:
+    """The form in which a result is compared, from what `for_caller` made of it or `as_generated`.
+
+    Here alone, kernels in C++, CUDA and OpenCL get a canonical form too.
+    """
+    result: T = _Comparable(compare_only=[True, not as_generated]).visit(obj)
     return result
 
 
@@ -152,13 +155,23 @@ class _Walk:
         return {place: new for place, old in items if (new := self.visit(old)) is not old}
 
 
+class _Comparable(_Walk):
+    def _convert(self, obj: Any) -> Any:
+        result = super()._convert(obj)
+        if result is not obj or type(obj) is not str or "{" not in obj:
+            return result
+        from spmdcache.languages.c import comparable_dialect
+
+        return comparable_dialect(obj)
+
+
 class _Audit(_Walk):
     found = False
 
     def _convert(self, obj: Any) -> Any:
         if type(obj) is not str or "{" not in obj:
             return self._container(obj)
-        from spmdcache.languages.c import Rules, form_of
+        from spmdcache.languages.c import RELEASED, form_of
 
-        self.found = self.found or form_of(obj, Rules(released=True)).was_unsound
+        self.found = self.found or form_of(obj, RELEASED).was_unsound
         return obj

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _NUMBER = re.compile(
     r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|/\*.*?\*/|//[^\n]*|\b(\d[\w.]*)""", re.DOTALL
 )
+_LINE_MARK = re.compile(r"^[ \t]*#[ \t]*(?:line[ \t]+)?\d+", re.MULTILINE)
 _ONE_TOKEN_MACRO = re.compile(r"(\w+)(?:=([\w.]*))?")
 
 
@@ -58,7 +59,7 @@ class Source:
     @cached_property
     def sketch(self) -> str:
         """Cheap, and equal wherever the canonical form is: the numbers in it, in any order."""
-        return text_digest(" ".join(sorted(filter(None, _NUMBER.findall(self.text)))))
+        return _numbers(_LINE_MARK.sub("", self.text))
 
     @property
     def is_parsed(self) -> bool:
@@ -70,10 +71,12 @@ class Source:
         """Equal for the spellings of one program, and for nothing else."""
         if not self._known:
             with phase("canonicalize"):
-                form = self._form()
-            # The mark keeps it from the first release's key, under which other programs merged.
-            self.learn(text_digest("!" * bool(form.cautions) + self.sketch + form.text))
+                self.learn(_digest(self._form(), self.sketch))
         return self._known[0]
+
+    def former_digest(self) -> str:
+        """The digest by fewer rules. It is the first release's, wherever that was surely sound."""
+        return _digest(self._form(orders_sets=False), _numbers(self.text))
 
     def released_digest(self) -> str | None:
         """The first release's digest, or None if it stood for programs with other guards too."""
@@ -82,7 +85,8 @@ class Source:
         if self.is_literal:
             return self.text_digest
         form = self._form(released=True)
-        return None if Caution.ARITHMETIC in form.cautions else text_digest(self.sketch + form.text)
+        is_sound = Caution.ARITHMETIC not in form.cautions
+        return text_digest(_numbers(self.text) + form.text) if is_sound else None
 
     def is_told_apart(self, headers: Sequence[str], *, released: bool = False) -> bool:
         """Whether a macro in these texts can tell it from another source with its digest."""
@@ -96,18 +100,35 @@ class Source:
         unruly = macros.unruly()
         return bool(unruly and unruly & (self._form(released=released).names | self.keep))
 
-    def _form(self, *, released: bool = False) -> Form:
+    def _form(self, *, released: bool = False, orders_sets: bool = True) -> Form:
         from spmdcache.languages.c import Rules, form_of
         from spmdcache.languages.c.libraries import is_library_name
 
         values = self._values.items()
         plain = [name for name, v in values if v[0] in ".0123456789" or is_library_name(v)]
-        rules = Rules(self.keep, defined=frozenset(plain), as_key=True, released=released)
+        is_new = orders_sets and not released
+        rules = Rules(
+            self.keep,
+            defined=frozenset(plain),
+            as_key=True,
+            released=released,
+            orders_sets=is_new,
+            is_whole=is_new,
+        )
         return form_of(self.text, rules)
 
     def learn(self, canonical_digest: str) -> None:
         """Take the digest from the store or from another rank, to avoid parsing."""
         self._known[:] = [canonical_digest]
+
+
+def _numbers(text: str) -> str:
+    return text_digest(" ".join(sorted(filter(None, _NUMBER.findall(text)))))
+
+
+def _digest(form: Form, sketch: str) -> str:
+    # The mark keeps it from the first release's key, under which other programs merged.
+    return text_digest("!" * bool(form.cautions) + sketch + form.text)
 
 
 source_of = lru_cache(maxsize=64)(Source)

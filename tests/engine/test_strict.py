@@ -44,6 +44,19 @@ def test_strict_passes_them_and_reports_the_repair(comm, caplog):
     assert ("repaired: named_in_set_order" in caplog.text) == (comm.rank == 0)
 
 
+@pytest.mark.parametrize("canonical", [True, "compare"])
+def test_a_renamed_cuda_kernel_is_repaired_and_returned_as_generated(comm, canonical):
+    def spelled(name, factor=2):
+        return f"__global__ void k(int *a) {{ int {name} = threadIdx.x; a[{name}] *= {factor}; }}"
+
+    options = {"comm": comm, "strict": True, "canonical": canonical}
+    kernel = cached(lambda: [spelled(f"i{comm.rank}")], **options)
+    assert kernel() == [spelled("i0")]
+    assert kernel.cache_info().repaired == 1
+    with pytest.raises(CodeMismatchError, match="different"):
+        cached(lambda: spelled("i", comm.rank), **options)()
+
+
 def test_swapped_factors_are_repaired(comm):
     kernel = cached(lambda: scale("b * c" if comm.rank else "c * b"), comm=comm, strict=True)
     assert "*" in kernel()

@@ -8,15 +8,24 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from spmdcache.languages.c.dialects import SCOPE, may_be_dialect
 from spmdcache.languages.c.ordering import arrange
-from spmdcache.languages.c.parser import parse
+from spmdcache.languages.c.parser import File, parse
 from spmdcache.languages.c.printer import choose_names, render
 from spmdcache.languages.c.program import Program, build
 from spmdcache.languages.c.stack import deep_stack
 from spmdcache.languages.c.tokens import NotUnderstood
-from spmdcache.languages.c.tree import Caution, Rules
+from spmdcache.languages.c.tree import RELEASED, Caution, Rules
 
-__all__ = ["Caution", "Form", "Rules", "canonicalize_c", "form_of"]
+__all__ = [
+    "RELEASED",
+    "Caution",
+    "Form",
+    "Rules",
+    "canonicalize_c",
+    "comparable_dialect",
+    "form_of",
+]
 
 _MAX_PASSES = 20
 
@@ -42,6 +51,22 @@ def canonicalize_c(
     return form_of(text, Rules(keep, entry_points)).text
 
 
+def comparable_dialect(text: str) -> str:
+    """The form in which a C++, CUDA or OpenCL kernel is compared. Other text stays as it is."""
+    if not may_be_dialect(text):
+        return text
+    rules = Rules(dialects=True, is_whole=True)
+    with deep_stack():
+        try:
+            file = parse(text, rules)
+            if file.tokens.dialect:
+                # Its form may not be read again, so a tie is left to the position.
+                return _one_pass(file, rules)[0].text.replace(SCOPE, "::")
+        except (NotUnderstood, RecursionError):
+            pass
+    return text
+
+
 def form_of(text: str, rules: Rules) -> Form:
     with deep_stack():
         try:
@@ -52,18 +77,18 @@ def form_of(text: str, rules: Rules) -> Form:
 
 def _fixed_point(text: str, rules: Rules) -> Form:
     """Repeat until the text recurs: a tie broken by position may go otherwise in the next pass."""
-    form, tied = _one_pass(text, rules)
+    form, tied = _one_pass(parse(text, rules), rules)
     seen, result = [text], form.text
     while tied and result not in seen:
         seen.append(result)
         if len(seen) > _MAX_PASSES:
             return Form(text)
-        (result, *_), tied = _one_pass(result, rules)
+        (result, *_), tied = _one_pass(parse(result, rules), rules)
     return form._replace(text=min(seen[seen.index(result) :]) if tied else result)
 
 
-def _one_pass(text: str, rules: Rules) -> tuple[Form, bool]:
-    program = build(parse(text), rules)
+def _one_pass(file: File, rules: Rules) -> tuple[Form, bool]:
+    program = build(file, rules)
     tied = arrange(program.root)
     result = render(program, choose_names(program))
     return Form(result, frozenset(program.cautions), _rewritten_names(program)), tied

@@ -12,9 +12,14 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pycparser import c_ast
-
-from spmdcache.languages.c.locate import Location, Locations, first_difference, numbers
+from spmdcache.languages.c.directives import in_order
+from spmdcache.languages.c.locate import (
+    Location,
+    Locations,
+    first_difference,
+    first_moved_directive,
+    numbers,
+)
 from spmdcache.languages.c.ordering import arrange
 from spmdcache.languages.c.parser import File, parse_tokens, tokenize
 from spmdcache.languages.c.printer import choose_names, render
@@ -83,7 +88,7 @@ def compare_c(a: str, b: str) -> Difference | None:
     size = max(len(a), len(b))
     with deep_stack():
         try:
-            tokens = [tokenize(text, MAX_TOKENS) for text in (a, b)]
+            tokens = [tokenize(text, MAX_TOKENS, dialects=True) for text in (a, b)]
         except TooLarge:
             tokens = []
         except NotUnderstood:
@@ -94,7 +99,7 @@ def compare_c(a: str, b: str) -> Difference | None:
         if not tokens or size > MAX_CHARACTERS:
             return _without_tree(a, b)
         try:
-            files = list(map(parse_tokens, tokens))
+            files = [parse_tokens(in_order(each)) for each in tokens]
             return Difference(Kind.IDENTICAL) if a == b else _classify(files, found)
         except (NotUnderstood, RecursionError):
             return None
@@ -140,7 +145,9 @@ def _without_tree(a: str, b: str) -> Difference:
 
 def _classify(files: list[File], lone_numbers: Locations | None) -> Difference:
     # A static name is internal only to a file that has a public function.
-    rules = Rules(entry_points=frozenset() if all(map(_has_public_function, files)) else None)
+    rules = Rules(entry_points=frozenset() if all(f.has_public_function for f in files) else None)
+    if any(file.tokens.dialect for file in files):
+        rules = Rules(is_whole=True)
     # Each step is a call, so that the trees of one are freed before the next builds its own.
     found = lone_numbers or _by_bits(files, rules)
     rules = dataclasses.replace(rules, reassociate=True)
@@ -155,9 +162,12 @@ def _classify(files: list[File], lone_numbers: Locations | None) -> Difference:
 def _by_bits(files: list[File], rules: Rules) -> Difference | Locations:
     """The kind, if it is one that keeps the bits; else where the files still differ."""
     programs = [build(file, rules) for file in files]
+    moved = first_moved_directive(files[0].tokens, files[1].tokens)
     if render(programs[0]) == render(programs[1]):
-        return _FORMATTING
+        return _difference(Kind.STATEMENT_ORDER, moved, {}) if moved else _FORMATTING
     pair = _Pair.of(programs)
+    if pair.same and moved:
+        return _difference(Kind.STATEMENT_ORDER, moved, pair.renames())
     if pair.same:
         return Difference(Kind.RENAME, show_renames(pair.renames()), pair.renames())
     locations = pair.locations(operands_commute=False)
@@ -179,11 +189,6 @@ def _by_values(
         arrange(program.root)
     pair = _Pair.of(programs)
     return _difference(kind, locations, pair.renames()) if pair.same else pair.locations()
-
-
-def _has_public_function(file: File) -> bool:
-    nodes = (node for item in file.items for node in item.nodes)
-    return any(isinstance(n, c_ast.FuncDef) and "static" not in n.decl.storage for n in nodes)
 
 
 def _literals(files: list[File]) -> set[str]:

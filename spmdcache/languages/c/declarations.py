@@ -7,10 +7,12 @@ from typing import NamedTuple
 from pycparser import c_ast
 
 from spmdcache.languages.c import vocabulary
-from spmdcache.languages.c.dialect import VERBATIM
 from spmdcache.languages.c.expressions import Expressions
+from spmdcache.languages.c.macros import Role
+from spmdcache.languages.c.records import Field
 from spmdcache.languages.c.scope import Scope
 from spmdcache.languages.c.tokens import WORD, NotUnderstood, is_word, join, lay_out, split
+from spmdcache.languages.c.translator import VERBATIM
 from spmdcache.languages.c.tree import (
     ARITHMETIC,
     UNKNOWN,
@@ -72,7 +74,9 @@ class Declarations:
         if place == "parameter" and ctype[0] in "AF":
             bound = getattr(ast.type, "dim_quals", None) or ()
             ctype = self._pointer(bound) + (ctype[1:] if ctype[0] == "A" else ctype)
-        if place in ("local", "counter") and ("extern" in self._storage(ast) or ctype[0] == "F"):
+        if "__shared__" in ast.quals and "extern" in ast.storage:
+            ctype = ctype.removesuffix("v") + "v"  # all such arrays are one, whatever their names
+        elif place in ("local", "counter") and ("extern" in self._storage(ast) or ctype[0] == "F"):
             raise KeepVerbatim  # another name for something at file scope
         if place == "local":
             self._check_first_words(ast)
@@ -135,6 +139,8 @@ class Declarations:
             symbol.constant = "const" in ast.quals and ctype.lstrip("A") == ARITHMETIC
             symbol.constant &= "const" not in scope.macros.roles
         symbol.integer = self._is_integer(ast) and (earlier is None or earlier.integer)
+        record = self._record_of(ast)
+        symbol.record = record if earlier is None or earlier.record == record else None
         symbol.exposed |= ctype[0] == UNKNOWN
         if ctype[-1] == "v" and place in ("local", "counter"):
             scope.barrier()
@@ -145,9 +151,12 @@ class Declarations:
         entry_points = scope.rules.entry_points
         is_private = "static" in ast.storage or (earlier is not None and not earlier.pinned)
         symbol.pinned |= entry_points is None or ast.name in entry_points or not is_private
+        if scope.rules.is_whole:  # the compiler itself may call `memset`, and a kernel is looked up
+            symbol.pinned |= scope.dialect.knows(ast.name) or "__global__" in ast.quals
         # After a full prototype, callers need not wait for the definition.
         scope.statement.names.append((ast.name, ast.name not in self._prototypes))
-        if isinstance(ast.type, c_ast.FuncDecl) and ast.type.args is not None:
+        is_full = isinstance(ast.type, c_ast.FuncDecl) and ast.type.args is not None
+        if is_full and not scope.dialect.is_cpp:  # where a later one may be an overload
             self._prototypes.add(ast.name)
         return symbol
 
@@ -168,12 +177,47 @@ class Declarations:
         scope.typedefs[ast.name] = declarator.type if same else UNKNOWN
         self._integers[ast.name] = self._integers.get(ast.name, True) and self._is_integer(ast)
         scope.use_name(ast.name, declares=True)
+        scope.records.alias(ast.name, self._record_of(ast) if self._is_final(ast) else None)
         if not scope.at_file_scope:
             if declarator.type[0] == "F":
                 raise KeepVerbatim  # what it declares is no variable
             scope.name_barrier()
             scope.typedefs[ast.name] = UNKNOWN  # it may hide another, and only for a while
         return [declarator.specifiers, *declarator.around(ast.name)]
+
+    def _is_final(self, ast: c_ast.Node) -> bool:
+        """Whether a definition surely holds, and in all that follows."""
+        return self._scope.at_file_scope and not self._scope.macros.is_guarded(ast.coord.line)
+
+    def _record_of(self, ast: c_ast.Node) -> str | None:
+        """The name of the struct at the bottom of a declaration, if there is one."""
+        while isinstance(inner := getattr(ast, "type", None), c_ast.Node):
+            ast = inner
+        if isinstance(ast, c_ast.Struct):
+            return f"struct {ast.name or ast.coord.line}"
+        if isinstance(ast, c_ast.IdentifierType) and ast.names[0] not in self._scope.macros.roles:
+            return self._scope.records.resolve(ast.names[0])
+        return None
+
+    def _fields_of(self, ast: c_ast.Struct, texts: list[str]) -> dict[str, Field] | None:
+        roles = self._scope.macros.roles
+        is_plain = all(roles.get(text) in (None, Role.TYPE, Role.CONSTANT) for text in texts)
+        if not (is_plain and self._is_final(ast)) or any(text[0] == "#" for text in texts):
+            return None
+        fields = {}
+        for member in ast.decls:
+            if not getattr(member, "name", None):
+                return None
+            layer, bounds = member.type, 0
+            while isinstance(layer, c_ast.ArrayDecl):
+                bounds += not self._attribute(layer)
+                layer = layer.type
+            is_value = isinstance(layer, c_ast.TypeDecl)
+            names = getattr(layer.type, "names", None) if is_value else None
+            is_number = names is not None and self._named_type(names) == ARITHMETIC
+            base = self._record_of(layer) if is_value else None
+            fields[member.name] = Field(bounds, base, is_number)
+        return fields
 
     def _type_name(self, ast: c_ast.Typename) -> Node:
         declarator = self._declarator(ast)
@@ -260,6 +304,8 @@ class Declarations:
         scope = self._scope
         if qualifier in vocabulary.HARMLESS and qualifier not in scope.macros.roles:
             return False
+        if scope.dialect and not scope.macros.without_keywords(split(qualifier)) - {"extern"}:
+            return False
         words = WORD.findall(qualifier)
         meant = {t for word in words for meaning in scope.macros.meanings(word) for t in meaning}
         meant.update(*map(scope.macros.reach, words))
@@ -288,6 +334,8 @@ class Declarations:
         ctype = self._named_type(ast.names)
         if ctype is None:
             self._scope.use_unknown(ast.names[0])
+            if self._scope.dialect.is_cpp and ast.names[0] not in self._scope.dialect.vectors:
+                ctype = "?v"  # its constructor and its operators may do anything
         return " ".join(ast.names), ctype or ("?v" if "atomic" in ast.names[0] else self._opaque)
 
     def _named_type(self, words: list[str]) -> str | None:
@@ -320,6 +368,13 @@ class Declarations:
         end = tokens.closer[tokens.texts.index("{", start)] + 1
         self._note_members(keyword, members)
         texts = tokens.texts[start:end]
+        if keyword == "struct":
+            scope.records.define(
+                f"struct {ast.name or ast.coord.line}", self._fields_of(ast, texts)
+            )
+        if scope.dialect.is_cpp and ast.name:  # where a tag is a type's name by itself
+            scope.typedefs[ast.name] = UNKNOWN
+            scope.records.alias(ast.name, self._record_of(ast) if self._is_final(ast) else None)
         scope.pin_words([word for text in texts if text[0] != "#" for word in split(text)])
         scope.keeps_position |= any(word in scope.macros.roles for word in filter(is_word, texts))
         if not scope.at_file_scope:

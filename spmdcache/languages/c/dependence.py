@@ -8,17 +8,27 @@ by its statements and their levels: this is the Foata normal form of trace theor
 The resources are a variable, what a pointer points to, one cell of either, a name that will not
 change, and all memory that pointers share. `a[i]` and `a[i + 1]` touch the array in one group,
 that of `i`, and different cells. Should `i` change between them, that statement orders them.
+A field counts before any index, as if an array of structs were a struct of arrays.
 """
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from spmdcache.languages.c.tree import ARITHMETIC, Effects, Literal, Node, Place, Statement, Symbol
+from spmdcache.languages.c.tree import (
+    ARITHMETIC,
+    Effects,
+    Index,
+    Literal,
+    Node,
+    Place,
+    Statement,
+    Symbol,
+)
 
 _SHARED = object()
-#: Groups: objects that are known to be distinct from each other, and additions to a total.
-_DISTINCT, _ADDITIONS = object(), object()
+#: Groups: objects that are known to be distinct from each other, additions to a total, and fields.
+_DISTINCT, _ADDITIONS, _FIELDS = object(), object(), object()
 
 Polynomial = dict[tuple[int, ...], int]
 _MAX_DEPTH, _MAX_TERMS = 12, 16
@@ -69,7 +79,10 @@ def _add_place(statement: Statement, place: Place, write: bool, total: Place | N
         # A variable that keeps its name must not start to hide another of that name.
         _add(effects, symbol.name, write and symbol.place != "file" and not place.indices, None)
         statement.hoisted = False
-    base = (symbol,) if place.pointee else symbol
+    base: Hashable = (symbol,) if place.pointee else symbol
+    for field in place.fields:
+        _add(effects, base, write, _FIELDS)
+        base = (base, field)
     added = _ADDITIONS if total is not None and place[:2] == total[:2] else None
     group, offsets = _cell(place.indices) if place.indices else (None, ())
     _add(effects, base, write, added or group)
@@ -78,6 +91,7 @@ def _add_place(statement: Statement, place: Place, write: bool, total: Place | N
         if write and not statement.cell:
             statement.cell = offsets
     if place.pointee and not _is_restricted(symbol):
+        group = _FIELDS if place.fields else group
         _add(effects, _SHARED, write, _ADDITIONS if total else group and (symbol, group))
     elif symbol.leaked if place.pointee else symbol.exposed and (write or not symbol.constant):
         _add(effects, _SHARED, write, _ADDITIONS if total else _DISTINCT)
@@ -105,7 +119,7 @@ def _polynomial(node: Node, depth: int) -> Polynomial | None:
     """An index as coefficients by products of variables."""
     if node.type != ARITHMETIC or depth == 0:
         return None
-    if isinstance(node, Symbol):
+    if isinstance(node, (Symbol, Index)):
         return {(node.serial,): 1}
     if isinstance(node, Literal):
         digits = node.form[0].rstrip("lL")

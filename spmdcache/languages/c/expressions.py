@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from pycparser import c_ast
 
 from spmdcache.languages.c import tree, vocabulary
-from spmdcache.languages.c.dialect import VERBATIM
 from spmdcache.languages.c.macros import Role
 from spmdcache.languages.c.operators import Operators, is_safe_divisor
 from spmdcache.languages.c.scope import Scope
@@ -19,6 +19,7 @@ from spmdcache.languages.c.tokens import (
     is_table,
     spread_table,
 )
+from spmdcache.languages.c.translator import VERBATIM
 from spmdcache.languages.c.tree import (
     ARITHMETIC,
     ASSIGNMENT,
@@ -36,6 +37,7 @@ from spmdcache.languages.c.tree import (
 )
 
 _ANYWHERE = Place(None)
+_COMPONENTS = re.compile(r"[xyzw]{1,4}|[sS][0-9a-fA-F]+|lo|hi|even|odd")  # of a vector
 _AMBIGUOUS_AFTER_CAST = frozenset(("-", "+", "*", "&", "(", "++", "--", "&&"))
 Located = tuple[Node, Place | None]
 
@@ -111,6 +113,8 @@ class Expressions:
 
     def _identifier(self, ast: c_ast.ID) -> Located:
         scope, name = self._scope, ast.name
+        if ast.coord.line in scope.file.indices:
+            return scope.index(name), None
         if symbol := scope.lookup(name):
             if symbol.type[-1] == "v":
                 scope.barrier()
@@ -144,15 +148,16 @@ class Expressions:
         """Read a name from a header, which may be a variable, a constant, a type or a macro."""
         self._scope.use_unknown(ast.name)
         self._scope.barrier()
-        if _may_be_cast(self._scope.file.tokens.texts, ast.coord.line, ast.coord.line + 1):
-            raise KeepVerbatim
+        texts, at = self._scope.file.tokens.texts, ast.coord.line
+        if _may_be_cast(texts, at, at + 1) or (self._scope.dialect.is_cpp and texts[at + 1] == "<"):
+            raise KeepVerbatim  # in C++, `f<1>(x)` may be a template
         return Node((ast.name,))
 
     def _element(self, base: Node, place: Place | None, index: Node) -> tuple[str, Place]:
         self._scope.hazards += 1
         layer = base.type[0]
         if place is not None and layer == "A":
-            return base.type[1:], Place(place.symbol, place.pointee, (*place.indices, index))
+            return base.type[1:], place._replace(indices=(*place.indices, index))
         if layer in "PR" and isinstance(base, Symbol):
             self._scope.access(Place(base), write=False)
             return base.type[1:], Place(base, True, (index,))
@@ -170,14 +175,20 @@ class Expressions:
         if ast.field.name == VERBATIM:
             raise KeepVerbatim
         self._scope.use_name("." + ast.field.name)
-        if ast.field.name not in self._scope.fields:
+        is_component = self._scope.dialect.fuses and _COMPONENTS.fullmatch(ast.field.name)
+        if ast.field.name not in self._scope.fields and not is_component:
             self._scope.check_name(ast.field.name)
         if ast.field.name not in self._scope.integer_fields:
             self._scope.reals.append(object())
-        ctype = self._scope.fields.get(ast.field.name, "?v")
+        ctype = self._scope.fields.get(ast.field.name, UNKNOWN if is_component else "?v")
         if ctype[-1] == "v":
             self._scope.barrier()
-        ctype = ctype if ctype == ARITHMETIC else UNKNOWN
+        ctype = ctype if ctype == ARITHMETIC and not is_component else UNKNOWN
+        if place is not None and place.symbol is not None and self._scope.rules.orders_sets:
+            path = (*place.fields, ast.field.name)
+            if field := self._scope.records.field(place.symbol.record, path):
+                place = place._replace(fields=path)
+                ctype = "A" * field.bounds + (ARITHMETIC if field.is_number else UNKNOWN)
         return Node(("", ast.type + ast.field.name), (enclose(base, POSTFIX),), ctype), place
 
     def _load(self, node: Node, place: Place | None) -> Node:
@@ -238,6 +249,8 @@ class Expressions:
             if place is not None:
                 self._escape(place)
                 self._scope.access(place, write=False)
+            elif self._scope.dialect.is_cpp:
+                raise KeepVerbatim  # where `c ? a : b` and `++a` are places too
             ctype = "P" + node.type
         else:
             node = self.value(ast.expr)
@@ -309,7 +322,8 @@ class Expressions:
             scope.hazards += not (arguments and is_safe_divisor(arguments[-1]))
             return True
         scope.hazards += not name.startswith("fabs")  # `x > 0 && log(x) < 1` may run under traps
-        return name in vocabulary.PURE_FUNCTIONS and not self._watches_errno
+        is_pure = scope.dialect.is_pure(name) or name in scope.dialect.indices
+        return is_pure and not self._watches_errno
 
     def _initializer_list(self, ast: c_ast.InitList) -> Node:
         entries = [self.argument(entry) for entry in ast.exprs]

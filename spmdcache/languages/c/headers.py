@@ -14,6 +14,7 @@ _SPLICE = re.compile(r"\\[ \t]*\r?\n")
 _COMMENT_OR_STRING = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^)\n]*\))?(.*)", re.MULTILINE)
 _CALL = re.compile(r"(\w+)\s*\(")
+_WHERE = frozenset(("__LINE__", "__COUNTER__", "__FILE__", "__FILE_NAME__"))
 _HARMLESS = (Role.CONSTANT, Role.FUNCTION, Role.TYPE, Role.QUALIFIER, Role.ATTRIBUTE)
 
 
@@ -31,7 +32,7 @@ class HeaderMacros:
 
     def count_lines(self) -> bool:
         """Whether any depends on where it is used."""
-        return not self._reach(self._used).keys().isdisjoint(("__LINE__", "__COUNTER__"))
+        return not _WHERE.isdisjoint(self._reach(self._used))
 
     def unruly(self) -> set[str]:
         """Those that are more than a constant, a type or a function of their arguments."""

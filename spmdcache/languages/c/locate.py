@@ -71,6 +71,18 @@ def first_difference(a: Program, b: Program, *, operands_commute: bool) -> Locat
     return _narrowed(a.file.tokens, at[0], b.file.tokens, at[1])
 
 
+def first_moved_directive(a: Tokens, b: Tokens) -> Locations | None:
+    """Where the sources first have their `#include`s and `#define`s in different orders."""
+
+    def written(tokens: Tokens) -> list[tuple[int, str]]:
+        pairs = zip(tokens.offsets, tokens.texts, strict=True)
+        return sorted(pair for pair in pairs if pair[1].startswith(("#include", "#def", "#undef")))
+
+    pairs = zip(written(a), written(b), strict=False)
+    found = ((Location(a.source, i), Location(b.source, j)) for (i, x), (j, y) in pairs if x != y)
+    return next(found, None)
+
+
 def _narrowed(a: Tokens, at_a: int, b: Tokens, at_b: int) -> Locations:
     """Locate the difference within two statements: at a literal if possible, else a token."""
     first, second = _extent(a, at_a), _extent(b, at_b)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import enum
 import itertools
 import re
@@ -9,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from spmdcache.languages.c import vocabulary
+from spmdcache.languages.c.dialects import AXES, BARE_QUALIFIERS, CASTS, C, Dialect
 from spmdcache.languages.c.tokens import NUMBER, WORD, NotUnderstood, is_word, split
 
 _DIRECTIVE = re.compile(
@@ -30,6 +32,7 @@ class Role(enum.Enum):
 
     CONSTANT = enum.auto()  #: like a number
     FUNCTION = enum.auto()  #: like a pure function of its arguments
+    INDEX = enum.auto()  #: arithmetic on integers and a thread's indices
     TYPE = enum.auto()  #: like the name of an arithmetic type
     QUALIFIER = enum.auto()  #: like `const` or `static`, or nothing at all
     ATTRIBUTE = enum.auto()
@@ -47,7 +50,8 @@ class _Definition:
 class Macros:
     """All definitions of a name count, wherever they stand and under whatever `#if`."""
 
-    def __init__(self, texts: list[str]) -> None:
+    def __init__(self, texts: list[str], dialect: Dialect = C) -> None:
+        self._dialect = dialect
         self._definitions: dict[str, list[_Definition]] = {}
         #: Macros that do not hold in all of the file.
         self._undefined: set[str] = set()
@@ -61,12 +65,21 @@ class Macros:
         self.conditional = False
         #: Macros that the file may leave to a definition before it, as with `#ifndef`.
         self.tested: set[str] = set()
-        start = 0
+        #: The tokens at which an outermost `#if` opens or closes, and the macros defined within.
+        self._guards: list[int] = []
+        self._guarded: set[str] = set()
+        for directive in dialect.macros:
+            self._read(directive)
+        start = depth = 0
         for index, token in enumerate(texts):
             if token[0] == "#":
                 self._seen.update(texts[start:index])
                 self._read(token)
-                start = index
+                start, step = index, token.startswith("#if") - token.startswith("#endif")
+                if step and 0 in (depth, depth + step):
+                    self._guards.append(index)
+                if (depth := depth + step) and (define := _DEFINE.match(token)):
+                    self._guarded.add(define[1])
         bodies = [d.body for found in self._definitions.values() for d in found]
         self.stringify = self.foreign or any("#" in body for body in bodies)
         self._pieces = {t for body in bodies for t in body if t.isalnum() or is_word(t)}
@@ -77,7 +90,8 @@ class Macros:
             role = roles.pop()[0] if len(roles) == 1 else Role.OTHER
             # Where the definition does not hold, the name is some header's function or variable.
             lapses = name in self._undefined or (self.conditional and role is Role.FUNCTION)
-            computes = role in (Role.CONSTANT, Role.FUNCTION)
+            lapses |= role is Role.INDEX and name in self._guarded
+            computes = role in (Role.CONSTANT, Role.FUNCTION, Role.INDEX)
             self.roles[name] = Role.OPERAND if lapses and computes else role
 
     def _read(self, directive: str) -> None:
@@ -88,7 +102,10 @@ class Macros:
         elif directive.startswith("#include"):
             include = _INCLUDE.fullmatch(directive)
             system, quoted = include.groups() if include else (None, "")
-            if system is not None and not system.endswith(".h"):
+            if self._dialect and include:
+                if self._dialect.is_self_contained(directive.removeprefix("#include").strip()):
+                    return
+            elif system is not None and not system.endswith(".h"):
                 raise NotUnderstood("a C++ header")
             self.foreign |= system is None and quoted not in vocabulary.SYSTEM_HEADERS
             self.standard &= (system or quoted) in vocabulary.SYSTEM_HEADERS
@@ -103,7 +120,7 @@ class Macros:
     def _define(self, name: str, parameters: str | None, text: str) -> None:
         names = None if parameters is None else (*WORD.findall(parameters), "__VA_ARGS__")
         body = split(text)
-        if not _balanced(body) or not vocabulary.REFUSED.isdisjoint(body):
+        if not _balanced(body) or not self._dialect.refused.isdisjoint(body):
             raise NotUnderstood("a macro that changes the shape of the code")
         if name in self._seen:
             self._undefined.add(name)
@@ -120,16 +137,48 @@ class Macros:
         if body and body[0] in vocabulary.ATTRIBUTES and _groups(body[1:]) == 1:
             return Role.ATTRIBUTE
         if parameters is None:
-            if set(body) <= vocabulary.HARMLESS | vocabulary.VOLATILE:
+            if self.without_keywords(body) <= vocabulary.HARMLESS | vocabulary.VOLATILE:
                 return Role.QUALIFIER
             if set(body) <= vocabulary.NUMBERS:
                 return Role.TYPE
         if not self._is_operand(body, parameters or ()):
             return Role.OTHER
+        if self._is_index(body, parameters or ()):
+            return Role.INDEX
         unknown = {w for w in words.difference(parameters or ()) if not self._is_pure(w)}
         if unknown or not _only_computes(body, parameters or ()):
             return Role.OPERAND
         return Role.CONSTANT if parameters is None else Role.FUNCTION
+
+    def without_keywords(self, texts: Iterable[str]) -> set[str]:
+        """These tokens, less the qualifiers that a dialect has and that change no access."""
+        if not self._dialect:
+            return set(texts)
+        qualifiers = (text for text in texts if self.roles.get(text) is Role.QUALIFIER)
+        harmless = {text for text in qualifiers if vocabulary.VOLATILE.isdisjoint(self.reach(text))}
+        return set(texts) - harmless - BARE_QUALIFIERS - CASTS - {'"C"'}
+
+    def _is_index(self, body: list[str], parameters: tuple[str, ...]) -> bool:
+        """Whether a body is like `((int) blockIdx.N)` or `(4 * get_group_id(N))`."""
+        indices = self._dialect.indices
+        plain = indices | vocabulary.INTEGERS & vocabulary.KEYWORDS | {*parameters, *"()+-*."}
+        return not indices.isdisjoint(body) and all(
+            token in plain or token.isdecimal() or (before == "." and token in AXES)
+            for before, token in itertools.pairwise(["", *body])
+        )
+
+    def is_axis(self, name: str) -> bool:
+        """Whether a macro's parameters only name a field, as in `blockIdx.N`."""
+        return all(
+            before == "."
+            for each in self._definitions[name]
+            for before, token in itertools.pairwise(["", *each.body])
+            if token in (each.parameters or ())
+        )
+
+    def is_guarded(self, index: int) -> bool:
+        """Whether this token stands under an `#if`."""
+        return bisect.bisect(self._guards, index) % 2 == 1
 
     def _is_pure(self, name: str) -> bool:
         if name in self._definitions:
@@ -145,6 +194,8 @@ class Macros:
         if NUMBER.fullmatch(body[-1]):
             return body[:-1] in ([], ["-"])
         head = body[0]
+        if head in self._dialect.indices and len(body) == 3:
+            return body[1] == "."
         if head in self._definitions:
             return self._is_pure(head) and _groups(body[1:]) is not None
         plain = head[0] == '"' or (is_word(head) and head not in vocabulary.KEYWORDS)

@@ -8,16 +8,19 @@ from typing import NamedTuple
 
 from pycparser import c_ast
 
-from spmdcache.languages.c import tree
+from spmdcache.languages.c import tree, vocabulary
 from spmdcache.languages.c.scope import Scope
+from spmdcache.languages.c.tokens import FLOAT
 from spmdcache.languages.c.tree import (
     ARITHMETIC,
     UNKNOWN,
     Caution,
     Commutative,
+    Index,
     Literal,
     Node,
     Relation,
+    Symbol,
     enclose,
     listed,
     needs_parentheses,
@@ -81,7 +84,9 @@ class Operators:
         if free:
             if self._scope.rules.reassociate and op in ("+", "-", "*"):
                 return _regrouped(op, left, right, ctype)
-            if op in _COMMUTES:
+            # Of two products, a compiler fuses the one on a certain side with the sum.
+            fuses = op == "+" and self._scope.dialect.fuses
+            if op in _COMMUTES and not (fuses and _may_be_product(left) and _may_be_product(right)):
                 return _commutative(op, [left, right], ctype)
         operands = (
             _operand(left, precedence, first=True),
@@ -149,6 +154,26 @@ class Operators:
             alike = itertools.groupby(members, key=lambda each: each.reals)
             groups += [[each.node for each in group] for _, group in alike]
         return groups
+
+
+def _may_be_product(node: Node) -> bool:
+    """Whether it may be a floating-point product, also one that a local variable holds."""
+    while node.kids and (node.precedence == tree.UNARY or node.form == ("(", ")")):
+        node = node.kids[-1]
+    if isinstance(node, Symbol):
+        return not node.integer and node.place != "parameter"
+    if isinstance(node, Literal) or node.precedence == tree.SUM or node.form[-1].endswith("]"):
+        return False
+    return not all(map(_keeps_to_integers, tree.walk(node)))
+
+
+def _keeps_to_integers(node: Node) -> bool:
+    if isinstance(node, Symbol):
+        return node.integer
+    if isinstance(node, Literal):
+        return not FLOAT.match(node.form[0].lstrip("+-"))
+    is_type = not node.kids and vocabulary.INTEGERS.issuperset(node.form[0].split())
+    return is_type or isinstance(node, Index) or (bool(node.kids) and "." not in node.form[-1])
 
 
 def _is_one_relation(node: Node) -> bool:

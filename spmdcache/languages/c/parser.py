@@ -10,13 +10,16 @@ from dataclasses import dataclass
 from pycparser import c_ast, c_parser
 
 from spmdcache.languages.c import vocabulary
-from spmdcache.languages.c.dialect import Item, Token, Translator
+from spmdcache.languages.c.directives import in_order
 from spmdcache.languages.c.macros import Macros, Role
 from spmdcache.languages.c.tokens import MAX_TOKENS, NotUnderstood, Tokens, is_word, scan
+from spmdcache.languages.c.translator import Item, Token, Translator
+from spmdcache.languages.c.tree import Rules
 from spmdcache.languages.c.typenames import find_types
 
 _OPENS_LIKE_C = re.compile(r"\ufeff?\s*+(?:[#;\\]|/[/*]|[^\W\d])")
 _MAY_DEFINE_FUNCTION = re.compile(r"\)\s*+[{/\\#]")
+_ASKS_WHERE = re.compile(r"\b__(?:builtin_(?:FILE|LINE|source_location)|(?:BASE_)?FILE_)")
 MAX_STATEMENTS = 200_000  # counted by semicolons, which is far quicker than counting tokens
 
 _SEPARATOR = Token("PPPRAGMA", "", 0)
@@ -30,42 +33,57 @@ class File:
     #: Where each verbatim run of tokens ends, by where it starts, and which are statements.
     verbatim: dict[int, int]
     statements: set[int]
+    #: Where a thread's index starts.
+    indices: set[int]
+
+    @property
+    def has_public_function(self) -> bool:
+        """Whether its `static` names can be internal to it."""
+        nodes = (node for item in self.items for node in item.nodes)
+        return any(isinstance(n, c_ast.FuncDef) and "static" not in n.decl.storage for n in nodes)
 
 
-def parse(text: str) -> File:
+def parse(text: str, rules: Rules) -> File:
     """Raises `NotUnderstood` unless the text is complete C that defines a function."""
     if text.count(";") > MAX_STATEMENTS:
         raise NotUnderstood("too many statements")
-    return parse_tokens(tokenize(text))
+    line_marks = not (rules.as_key and rules.is_whole) or bool(_ASKS_WHERE.search(text))
+    tokens = tokenize(text, dialects=rules.dialects, line_marks=line_marks)
+    return parse_tokens(in_order(tokens) if rules.orders_sets else tokens)
 
 
-def tokenize(text: str, most: int = MAX_TOKENS) -> Tokens:
+def tokenize(text: str, most: int = MAX_TOKENS, **options: bool) -> Tokens:
     """The cheap first half of `parse`."""
     if not (_OPENS_LIKE_C.match(text) and _MAY_DEFINE_FUNCTION.search(text)):
         raise NotUnderstood("defines no function")
-    return scan(text, most)
+    return scan(text, most, **options)
 
 
 def parse_tokens(tokens: Tokens) -> File:
-    macros = Macros(tokens.texts)
+    macros = Macros(tokens.texts, tokens.dialect)
     translator = Translator(tokens, macros)
     items = list(_items(tokens, macros, translator))
     known = vocabulary.NUMBER_TYPES | {n for n, role in macros.roles.items() if role is Role.TYPE}
-    _read(items, find_types([item.plain for item in items], known))
+    _read(items, find_types([item.plain for item in items], known | tokens.dialect.vectors))
     functions = [n for item in items for n in item.nodes if isinstance(n, c_ast.FuncDef)]
     if not functions or not all(map(_is_modern, functions)):
         raise NotUnderstood("defines no function")
-    return File(tokens, macros, items, translator.verbatim, translator.statements)
+    verbatim, statements = translator.verbatim, translator.statements
+    return File(tokens, macros, items, verbatim, statements, translator.indices)
 
 
 def _items(tokens: Tokens, macros: Macros, translator: Translator) -> Iterator[Item]:
     texts = tokens.texts
     start, after_macro = 0, False
+    linkages: set[int] = set()  # where the braces of `extern "C"` close
     while start < len(texts):
         first = texts[start]
         is_macro = macros.roles.get(first) in (Role.STATEMENT, Role.OTHER)
-        if first[0] == "#" or first == ";":
+        if first[0] == "#" or first == ";" or start in linkages:
             item = Item(start, start + 1, verbatim=True)
+        elif tokens.dialect.is_cpp and texts[start : start + 3] == ["extern", '"C"', "{"]:
+            item = Item(start, start + 3, verbatim=True)
+            linkages.add(tokens.closer[start + 2])
         elif is_macro or first in ("_Static_assert", "static_assert", "_Pragma"):
             item = Item(start, translator.end_of_use(start), verbatim=True)
             macros.note_arguments(texts[start : item.end])
@@ -78,7 +96,7 @@ def _items(tokens: Tokens, macros: Macros, translator: Translator) -> Iterator[I
                 raise NotUnderstood("a declaration with no type")
         yield item
         start = item.end
-        after_macro = not item.plain and first[0] != "#" and texts[start - 1] != ";"
+        after_macro = not item.plain and first[0] != "#" and texts[start - 1] not in (";", "{", "}")
 
 
 def _end_of_item(tokens: Tokens, index: int) -> int:

@@ -1,15 +1,19 @@
-"""Reads a pragma inside a function, so that the variables it names can be renamed with it."""
+"""Reads a pragma, so that the variables it names can be renamed with it, and put in order."""
 
 from __future__ import annotations
 
+import itertools
 import re
 
+from spmdcache.languages.c import vocabulary
 from spmdcache.languages.c.scope import Scope
 from spmdcache.languages.c.tokens import WORD, is_word
-from spmdcache.languages.c.tree import Node, Place, sequence
-from spmdcache.languages.c.vocabulary import OPENMP_EXPRESSIONS
+from spmdcache.languages.c.tree import COMMA, Commutative, Node, Place, sequence
 
 _PIECE = re.compile(r'"(?:[^"\\]|\\.)*"|\w+|->|.')
+#: Calls, side effects, strings, and `depend(sink: i - 1, j)`, which is a vector.
+_NOT_ONLY_VARIABLES = re.compile(r'[(="]|\+\+|--|\bsink\b')
+Parts = list[str | Node]
 
 #: Clauses in which keywords come first, up to a mark.
 _KEYWORDS_UNTIL = {
@@ -27,7 +31,7 @@ def read_pragma(text: str, scope: Scope) -> Node:
     pieces = _PIECE.findall(text)
     is_openmp = text.startswith("#pragma omp ")
     variables, keywords = _openmp_words(pieces) if is_openmp else (set(), {1, 3})
-    parts: list[str | Node] = []
+    parts: Parts = []
     for index, piece in enumerate(pieces):
         symbol = scope.lookup(piece) if index in variables else None
         if symbol is not None:
@@ -41,7 +45,90 @@ def read_pragma(text: str, scope: Scope) -> Node:
                 scope.check_name(piece)
         scope.keeps_position |= piece in scope.macros.roles
         parts.append(symbol or piece)
+    if is_openmp and scope.rules.orders_sets:
+        parts = _with_free_lists(pieces, parts, scope)
     return sequence(*parts, "\n")
+
+
+def unread_pragma(text: str, scope: Scope) -> Node:
+    """An OpenMP pragma whose words all keep their names."""
+    pieces = _PIECE.findall(text)
+    return sequence(*_with_free_lists(pieces, [*pieces], scope), "\n")
+
+
+def _with_free_lists(pieces: list[str], parts: Parts, scope: Scope) -> Parts:
+    """Let the variables of a clause change places, and so the clauses that share data."""
+    clauses: list[tuple[bool, Parts]] = []
+    index = 0
+    while index < len(pieces):
+        name, opening = pieces[index], index + 1 + (pieces[index + 1 : index + 2] == [" "])
+        end = _closer(pieces, opening) if pieces[opening : opening + 1] == ["("] else None
+        if end is None or not is_word(name):
+            clauses.append((False, [parts[index]]))
+            index += 1
+            continue
+        is_plain = scope.macros.roles.keys().isdisjoint(
+            {name, *pieces[opening:end]} - _sizes(pieces)
+        )
+        inner = _free_list(name, pieces[opening + 1 : end], parts[opening + 1 : end])
+        if inner is None or not is_plain:
+            clauses.append((False, parts[index : end + 1]))
+        else:
+            clauses.append((name in vocabulary.OPENMP_SHARING, [parts[index], "(", *inner, ")"]))
+        index = end + 1
+    result: Parts = []
+    run: list[Node] = []
+    for number, (is_free, clause) in enumerate([*clauses, (False, [])]):
+        if is_free:
+            run.append(sequence(*clause))
+        elif not (run and clause == [" "] and clauses[number + 1][0]):
+            result += [_in_any_order(run, " "), *clause] if run else clause
+            run = []
+    return result
+
+
+def _sizes(pieces: list[str]) -> set[str]:
+    """The words that occur only within square brackets."""
+    depths = itertools.accumulate((piece == "[") - (piece == "]") for piece in pieces)
+    return set(pieces) - {piece for piece, depth in zip(pieces, depths, strict=True) if not depth}
+
+
+def _closer(pieces: list[str], opening: int) -> int | None:
+    depths = itertools.accumulate((piece == "(") - (piece == ")") for piece in pieces[opening:])
+    return next((index for index, depth in enumerate(depths, opening) if not depth), None)
+
+
+def _free_list(clause: str, pieces: list[str], parts: Parts) -> Parts | None:
+    """The inside of a clause's parentheses, if it has a list whose order means nothing."""
+    text = "".join(pieces)
+    depths = itertools.accumulate((piece == "[") - (piece == "]") for piece in pieces)
+    marks = [(n, pieces[n]) for n, depth in enumerate(depths) if not depth and pieces[n] in ",:"]
+    colons = [index for index, mark in marks if mark == ":"]
+    if len(colons) > 1 or _NOT_ONLY_VARIABLES.search(text):
+        return None
+    if colons and clause in vocabulary.OPENMP_LISTS_AFTER_COLON:
+        start, end = colons[0] + 1, len(pieces)
+    elif clause in vocabulary.OPENMP_LISTS_BEFORE_COLON:
+        start, end = 0, colons[0] if colons else len(pieces)
+    elif not colons and (clause in vocabulary.OPENMP_LISTS or clause in ("map", "to", "from")):
+        start, end = 0, len(pieces)
+    else:
+        return None
+    cuts = [start - 1, *(index for index, _ in marks if start <= index < end), end]
+    items = [sequence(*_trimmed(parts[a + 1 : b])) for a, b in itertools.pairwise(cuts)]
+    before = [*_trimmed(parts[: start - 1]), ":"] if start else []
+    after = [":", *_trimmed(parts[end + 1 :])] if end < len(parts) else []
+    return [*before, _in_any_order(items, ", "), *after]
+
+
+def _trimmed(parts: Parts) -> Parts:
+    return parts[parts[:1] == [" "] : len(parts) - (parts[-1:] == [" "])]
+
+
+def _in_any_order(nodes: list[Node], separator: str) -> Node:
+    node = Commutative((separator,), nodes, precedence=COMMA)
+    node.height = 1
+    return node
 
 
 def _openmp_words(pieces: list[str]) -> tuple[set[int], set[int]]:
@@ -63,7 +150,7 @@ def _openmp_words(pieces: list[str]) -> tuple[set[int], set[int]]:
                 marked = True
             words.clear()
         elif depth == 0:
-            if marked or clause in OPENMP_EXPRESSIONS:
+            if marked or clause in vocabulary.OPENMP_EXPRESSIONS:
                 variables.update(words)
             elif clause in ("schedule", "default", "proc_bind"):
                 keywords.update(words)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 
 from pycparser import c_ast
@@ -9,11 +10,12 @@ from pycparser import c_ast
 from spmdcache.languages.c import vocabulary
 from spmdcache.languages.c.declarations import Declarations, defines_type
 from spmdcache.languages.c.dependence import assign_levels, summarize
-from spmdcache.languages.c.dialect import VERBATIM, Item
 from spmdcache.languages.c.parser import File
+from spmdcache.languages.c.pragmas import unread_pragma
 from spmdcache.languages.c.scope import Scope
 from spmdcache.languages.c.statements import Statements
 from spmdcache.languages.c.tokens import WORD, is_table, is_word, lay_out
+from spmdcache.languages.c.translator import VERBATIM, Item
 from spmdcache.languages.c.tree import (
     Block,
     Caution,
@@ -25,7 +27,7 @@ from spmdcache.languages.c.tree import (
     sequence,
 )
 
-_OWN_NAME = frozenset(("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__"))
+_OWN_NAME = frozenset(("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__", "__builtin_FUNCTION"))
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Program:
 
 
 def build(file: File, rules: Rules) -> Program:
+    # A header that we do not know may mention any name, and `-Dstatic=` makes them all public.
+    if rules.is_whole and file.macros.standard and file.has_public_function:
+        rules = dataclasses.replace(
+            rules, entry_points=None if "static" in rules.keep else frozenset()
+        )
     return _Builder(file, rules).build()
 
 
@@ -105,6 +112,7 @@ class _Builder:
             return
         if isinstance(ast, c_ast.Typedef):
             self._scope.typedefs[name] = "?v"
+            self._scope.records.doubt([name])
         else:
             self._scope.declare(name, "?v", "file").pinned = True
 
@@ -135,18 +143,23 @@ class _Builder:
         # Only what is known at a name's first mention holds however the items are ordered.
         if is_new and "static" in ast.decl.storage and not scope.macros.conditional:
             symbol.pure = not scope.impure
+            symbol.constant = symbol.pure and scope.rules.orders_sets  # so a call reads no memory
         return sequence(specifiers, " ", left, symbol, parameters, *right, "\n", body, "\n")
 
     def _verbatim(self, item: Item) -> Statement:
         tokens, macros = self._file.tokens, self._file.macros
         for text in tokens.texts[item.start : item.end]:
-            if not is_table(text):
+            # What a macro mentions is reserved already, and the `h` of `math.h` is no name.
+            is_read = self._scope.rules.orders_sets and text.startswith(("#define", "#include"))
+            if not (is_read or is_table(text)):
                 self._scope.reserved.update(WORD.findall(text))
         lines = []
         exact = macros.stringify or (not self._scope.rules.released and self._may_stringify(item))
         for index, text in lay_out(tokens, item.start, item.end, exact=exact):
             lines.append(Statement(index))
-            lines[-1].form = (text,)
+            is_pragma = text.startswith("#pragma omp ") and self._scope.rules.orders_sets
+            line = unread_pragma(text.rstrip(), self._scope) if is_pragma else Node((text,))
+            lines[-1].form, lines[-1].kids = line.form, line.kids
         statement = Statement(item.start)
         statement.form, statement.kids = ("",) * (len(lines) + 1), lines
         statement.barrier = True

@@ -8,12 +8,15 @@ import itertools
 from collections.abc import Iterator
 
 from spmdcache.languages.c import vocabulary
-from spmdcache.languages.c.libraries import is_library_name
+from spmdcache.languages.c.dialects import AXES
 from spmdcache.languages.c.parser import File
-from spmdcache.languages.c.tokens import NotUnderstood, gaps, is_table, is_word, spread_table
+from spmdcache.languages.c.records import Records
+from spmdcache.languages.c.tokens import WORD, NotUnderstood, gaps, is_table, is_word, spread_table
 from spmdcache.languages.c.tree import (
+    ARITHMETIC,
     Block,
     Caution,
+    Index,
     KeepVerbatim,
     Node,
     Place,
@@ -28,6 +31,7 @@ class Scope:
     def __init__(self, file: File, rules: Rules) -> None:
         self.file = file
         self.macros = file.macros
+        self.dialect = file.tokens.dialect
         self.rules = rules
         self.root = Block("", "")
         self.statement = Statement(0)
@@ -53,6 +57,8 @@ class Scope:
         self.typedefs: dict[str, str] = {}
         self.fields: dict[str, str] = {}
         self.integer_fields: set[str] = set()
+        self.records = Records()
+        self._indices: dict[str, Index] = {}
         self._visible: dict[str, list[Symbol]] = {}
         self._open: list[tuple[Block, dict[str, Symbol]]] = [(self.root, {})]
         #: Locals that may have no value yet, and for each open block those that it gave one.
@@ -80,7 +86,7 @@ class Scope:
         return symbols[-1] if symbols else None
 
     def declare(self, name: str, ctype: str, place: str) -> Symbol:
-        if name in self.macros.roles:
+        if name in self.macros.roles or name in self.dialect.indices:
             raise NotUnderstood(f"{name} is both a macro and a variable")
         block, declared = self._open[-1]
         if symbol := declared.get(name):
@@ -89,6 +95,7 @@ class Scope:
             if symbol.type != ctype:  # under `#if`, so either may hold
                 symbol.type = "?v"
             symbol.constant = False
+            symbol.pure &= not self.dialect.is_cpp  # an overload
             return symbol
         symbol = declared[name] = Symbol(name, ctype, place, next(self._serials))
         self._visible.setdefault(name, []).append(symbol)
@@ -96,6 +103,14 @@ class Scope:
         symbol.position = len(block.symbols) if place == "parameter" else 0
         symbol.pinned = name in self.kept
         return symbol
+
+    def index(self, text: str) -> Index:
+        if text not in self._indices:
+            self._indices[text] = Index((text,), (), ARITHMETIC)
+            self._indices[text].serial = next(self._serials)
+        self.reserved.update(WORD.findall(text))
+        self.impure = True
+        return self._indices[text]
 
     def give_value(self, symbol: Symbol) -> None:
         """Record that a variable has a value from here to the end of the block."""
@@ -120,7 +135,7 @@ class Scope:
             return False
         if name == "I":
             return not self._is_complex
-        return not (name in self.rules.defined or name in self.typedefs or is_library_name(name))
+        return not (name in self.rules.defined or name in self.typedefs or self.dialect.knows(name))
 
     def check_name(self, name: str) -> None:
         """Have the item kept as it is written, if this name may be such a macro."""
@@ -171,12 +186,18 @@ class Scope:
         reach = set().union(*map(self.macros.reach, words))
         self.barrier()
         self.keeps_position = True
+        if (
+            not reach.isdisjoint(vocabulary.TAG_KEYWORDS | {"typedef"})
+            or start in self.file.statements
+        ):
+            self.records.doubt(words | reach)
         self.pin_words(self.macros.literal_words(texts))
         if "##" in reach:
             pasted = [n for n, found in self._visible.items() if found and self.macros.may_paste(n)]
             reach.update(pasted)
             self.pin_words(pasted)
         no_names = self.fields.keys() | set().union(*map(self.macros.parts_of_names, words))
+        no_names |= AXES if self.dialect.fuses else set()
         for word in words | set(filter(is_word, reach)) - vocabulary.KEYWORDS:
             if symbol := self.lookup(word):
                 self.mark_escaped(symbol)

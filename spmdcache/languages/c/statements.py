@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from pycparser import c_ast
 
 from spmdcache.languages.c.declarations import Declarations, defines_type
-from spmdcache.languages.c.dialect import VERBATIM
 from spmdcache.languages.c.pragmas import read_pragma
 from spmdcache.languages.c.scope import Scope
+from spmdcache.languages.c.translator import VERBATIM
 from spmdcache.languages.c.tree import (
     CONDITIONAL,
     Block,
@@ -89,6 +89,7 @@ class Statements:
         if ast is not None:
             parts += self._readers.get(type(ast), self._expression)(ast)
         scope.keeps_shape = was_rigid
+        statement.name_barrier |= statement.barrier and scope.dialect.fuses
         whole = sequence(*parts)
         statement.form, statement.kids = whole.form, whole.kids
         statement.hoisted = type(ast) is c_ast.Decl and self._declarations.can_hoist(ast, whole)

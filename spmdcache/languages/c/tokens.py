@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from spmdcache.languages.c.vocabulary import KEYWORDS, REFUSED
+from spmdcache.languages.c.dialects import SCOPE, C, Dialect, dialect_of
+from spmdcache.languages.c.vocabulary import KEYWORDS
 
 MAX_NESTING = 1000
 MAX_TOKENS = 3_000_000  # the trees take about 700 bytes for each
@@ -33,6 +34,8 @@ _BLANKS_OR_STRING = re.compile(rf"({_STRING})|\s+")
 _SPLICED_LINE = re.compile(r"^(?:[^\n]*\\[ \t]*\n)+[^\n]*", re.MULTILINE)
 _SPLICE = re.compile(r"\\[ \t]*\n")
 _TRIGRAPH = re.compile(r"\?\?[=/'()!<>-]")
+_LINE_MARK = re.compile(r'#(?:line )?\d+(?: ?"[^"]*")?')
+_SCOPE_OR_STRING = re.compile(rf"({_STRING})|(?<=\w)::(?=[^\W\d])")
 _TABLE_LINE = re.compile(r"\S.{0,94}(?= |$)|\S+", re.MULTILINE)
 _CLOSER = {"(": ")", "[": "]", "{": "}"}
 _LONGEST_RUN_OF_WORDS = 24
@@ -54,6 +57,7 @@ class Tokens:
     texts: list[str]
     offsets: list[int]
     closer: dict[int, int]
+    dialect: Dialect = C
 
 
 def is_word(token: str) -> bool:
@@ -69,18 +73,24 @@ def split(text: str) -> list[str]:
     return _ONE_TOKEN.findall(text)
 
 
-def scan(text: str, most: int = MAX_TOKENS) -> Tokens:
+def scan(
+    text: str, most: int = MAX_TOKENS, *, dialects: bool = False, line_marks: bool = True
+) -> Tokens:
     """Split a file into tokens. Raises at the first one that is not C, so other text is cheap."""
     source = _join_lines(text)
     code = _COMMENT_OR_STRING.sub(_blank_comment, source) if "/" in source else source
-    tokens = Tokens(source, [], [], {})
+    tokens = Tokens(source, [], [], {}, dialect_of(code) if dialects else C)
+    if tokens.dialect and SCOPE[0] in code:
+        raise NotUnderstood("a letter that stands for a colon here")
+    if tokens.dialect.is_cpp and "::" in code:
+        code = _SCOPE_OR_STRING.sub(lambda match: match[1] or SCOPE, code)
     texts, offsets = tokens.texts, tokens.offsets
     opened: list[int] = []
     position = words = 0
     while match := _NEXT.match(code, position):
         token, position = match[1], match.end()
         if token is None:
-            if opened or not REFUSED.isdisjoint(texts):
+            if opened or not tokens.dialect.refused.isdisjoint(texts):
                 break
             return tokens
         if len(texts) == most:
@@ -103,6 +113,8 @@ def scan(text: str, most: int = MAX_TOKENS) -> Tokens:
         elif token[0] == "#":
             position = code.index("\n", start)
             token = _directive(code, start, position)
+            if not line_marks and _LINE_MARK.fullmatch(token):
+                continue
         elif token == ":" and not opened and "?" not in texts[-100:]:
             break
         texts.append(token)
@@ -113,7 +125,7 @@ def scan(text: str, most: int = MAX_TOKENS) -> Tokens:
 def stream(text: str) -> Iterator[str]:
     """The tokens one by one, in little memory. Unlike `scan`, it does not check that they are C."""
     code = _COMMENT_OR_STRING.sub(_blank_comment, _join_lines(text))
-    position = 0
+    position, refused = 0, dialect_of(code).refused
     while match := _NEXT.match(code, position):
         token, position = match[1], match.end()
         if token is None:
@@ -121,7 +133,7 @@ def stream(text: str) -> Iterator[str]:
         if token[0] == "#":
             start, position = match.start(1), code.index("\n", position)
             token = _directive(code, start, position)
-        elif token in REFUSED:
+        elif token in refused:
             break
         yield token
     raise NotUnderstood("not made of C's tokens")

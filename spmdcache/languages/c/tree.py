@@ -47,6 +47,13 @@ class Literal(Node):
     __slots__ = ()
 
 
+class Index(Node):
+    """An integer that tells a thread who it is, and never changes: `threadIdx.x`."""
+
+    __slots__ = ("serial",)
+    serial: int
+
+
 class Commutative(Node):
     """Operands in any order, with the operator `form[0]` between them."""
 
@@ -65,7 +72,7 @@ class Symbol(Node):
 
     __slots__ = (
         *("constant", "exposed", "leaked", "name", "pinned", "place", "pure", "reassigned"),
-        *("integer", "position", "serial"),
+        *("integer", "position", "record", "serial"),
     )
 
     def __init__(self, name: str, ctype: str, place: str, serial: int) -> None:
@@ -89,17 +96,21 @@ class Symbol(Node):
         self.integer = False
         #: It is a function that touches only its own variables.
         self.pure = False
+        #: The name of the struct that it is, holds or points to.
+        self.record: str | None = None
 
 
 class Place(NamedTuple):
     """`symbol[indices]`, or with `pointee` what the pointer `symbol` points to.
 
-    With no symbol it is any memory that a pointer can reach.
+    With no symbol it is any memory that a pointer can reach. `s[i].a[j].b` has the indices `i`
+    and `j`, and the fields `a` and `b`.
     """
 
     symbol: Symbol | None
     pointee: bool = False
     indices: tuple[Node, ...] = ()
+    fields: tuple[str, ...] = ()
 
 
 #: For each resource: whether it is written, and a group whose members do not conflict on it.
@@ -155,6 +166,16 @@ class Rules:
     as_key: bool = False
     #: The first release's rules, which heed no `Caution`. Unsound: only for finding its entries.
     released: bool = False
+    #: Gives one order to directives, to the names in clauses, and to stores to a struct's fields.
+    #: The first release did not.
+    orders_sets: bool = True
+    #: Reads C++, CUDA and OpenCL too. Their form is for comparing, and need not compile.
+    dialects: bool = False
+    #: Nothing is added to the text, so its `static` names are its own.
+    is_whole: bool = False
+
+
+RELEASED = Rules(released=True, orders_sets=False)
 
 
 class Caution(enum.Enum):

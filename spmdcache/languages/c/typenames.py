@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from spmdcache.languages.c import vocabulary
-from spmdcache.languages.c.dialect import VERBATIM, Token
 from spmdcache.languages.c.tokens import NotUnderstood
+from spmdcache.languages.c.translator import VERBATIM, Token
 
 _TAGS = frozenset(word.upper() for word in vocabulary.TAG_KEYWORDS)
 _TYPES = frozenset(word.upper() for word in vocabulary.TYPE_KEYWORDS) | _TAGS

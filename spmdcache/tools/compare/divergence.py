@@ -136,10 +136,10 @@ def _are_one_call(a: RankJournal, x: Line, b: RankJournal, y: Line) -> bool:
 
 
 def _as_released(text: str) -> str:
-    """The first release's journals hold its canonical form, which rewrote more."""
-    from spmdcache.languages.c import Rules, form_of
+    """The first release's journals hold its canonical form, which was another."""
+    from spmdcache.languages.c import RELEASED, canonicalize_c, comparable_dialect, form_of
 
-    return form_of(text, Rules(released=True)).text
+    return comparable_dialect(canonicalize_c(form_of(text, RELEASED).text))
 
 
 def _parts(journal: RankJournal, entry: Line) -> dict[str, Part]:

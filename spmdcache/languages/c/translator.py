@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pycparser import c_ast
 
 from spmdcache.languages.c import vocabulary
+from spmdcache.languages.c.dialects import AXES, BARE_QUALIFIERS, CASTS, DIM3
 from spmdcache.languages.c.macros import Macros, Role
 from spmdcache.languages.c.tokens import NUMBER, NotUnderstood, Tokens, is_table, is_word, join
 
@@ -67,22 +68,114 @@ class Translator:
         self._texts = tokens.texts
         self._closer = tokens.closer
         self._macros = macros
+        self._dialect = tokens.dialect
         self._types = {t: kind for t, kind in _FIXED.items() if t not in macros.roles}
         #: Where each verbatim run of tokens ends, by where it starts.
         self.verbatim: dict[int, int] = {}
         #: The runs that are whole statements.
         self.statements: set[int] = set()
+        #: Where a thread's index starts, such as `threadIdx.x`.
+        self.indices: set[int] = set()
 
     def translate(self, item: Item) -> None:
-        texts, types, plain = self._texts, self._types, item.plain
-        index = item.start
-        while index < item.end:
+        self._translate(item, item.start, item.end)
+
+    def _translate(self, item: Item, index: int, end: int) -> None:
+        texts, types, plain, dialect = self._texts, self._types, item.plain, bool(self._dialect)
+        while index < end:
             text = texts[index]
-            if kind := types.get(text):
+            if dialect and (after := self._extension(item, index)):
+                index = after
+            elif kind := types.get(text):
                 plain.append(Token(kind, text, index))
                 index += 1
             else:
                 index = self._unusual(item, index)
+
+    def _extension(self, item: Item, index: int) -> int | None:
+        """Translate what only a dialect has, if it starts here. Returns where it ends."""
+        text, following, dialect = self._texts[index], self._text(index + 1), self._dialect
+
+        def emit(*texts: str, kind: str = "") -> None:
+            item.plain += [Token(kind or _FIXED[each], each, index) for each in texts]
+
+        if end := self._end_of_index(index):
+            self.indices.add(index)
+            emit(join(self._texts[index:end]), kind="ID")
+            return end
+        if text in self._macros.roles:
+            return None
+        if text in BARE_QUALIFIERS and "__kernel" in dialect.allowed and is_word(following):
+            emit(text, kind="CONST")
+            return index + 1
+        if not dialect.is_cpp:
+            return None
+        if (text, following) == ("extern", '"C"'):
+            emit('extern "C"', kind="CONST")
+        elif (text, following) == ("<<", "<"):  # a launch reads as two calls: `f(<<<, 1, 32)(x)`
+            emit("(")
+            emit("<<<", kind=_LITERAL)
+            emit(",")
+        elif (text, following) == (">>", ">"):
+            emit(")")
+        elif (text, following) == ("dim3", "("):
+            emit(DIM3, kind="ID")
+            return index + 1
+        elif following == "(" and self._text(index - 1) == "dim3" and self._has_open_body(item):
+            emit(text, kind="ID")
+            emit("=")
+            emit(DIM3, kind="ID")
+            return index + 1
+        elif following == "<" and text in CASTS:
+            bracket = next((n for n in range(index, item.end) if self._texts[n] == ">"), item.end)
+            return self._cast(item, [text], index + 2, bracket, bracket + 1)
+        elif following == "(" and text in vocabulary.NUMBER_KEYWORDS and self._is_cast(item, index):
+            return self._cast(item, [], index, index + 1, index + 1)
+        else:
+            return None
+        return index + 2
+
+    def _end_of_index(self, index: int) -> int | None:
+        name, macros = self._texts[index], self._macros
+        is_macro = macros.roles.get(name) is Role.INDEX
+        is_built_in = name in self._dialect.indices and name not in macros.roles
+        if not (is_macro or is_built_in) or self._text(index - 1) in (".", "->"):
+            return None
+        if is_macro and not macros.takes_arguments(name):
+            return index + 1
+        opening, argument, closing = (self._text(index + step) for step in (1, 2, 3))
+        is_axis = argument in AXES and argument not in macros.roles
+        if (opening, closing) == ("(", ")"):
+            is_fixed = argument.isdecimal() or (is_axis and is_macro and macros.is_axis(name))
+            return index + 4 if is_fixed else None
+        return index + 3 if is_built_in and opening == "." and is_axis else None
+
+    def _cast(self, item: Item, words: list[str], start: int, end: int, operand: int) -> int:
+        """Translate `static_cast<T>(x)` or `T(x)` as `((static_cast T) (x))` or `((T) (x))`."""
+        if self._text(operand) != "(":
+            raise NotUnderstood("a cast to a template")
+        item.plain += [Token("LPAREN", "(", start), Token("LPAREN", "(", start)]
+        item.plain += [Token("CONST", word, start) for word in words]
+        if words:
+            self._translate(item, start, end)
+        else:
+            item.plain.append(Token(_FIXED[self._texts[start]], self._texts[start], start))
+        item.plain.append(Token("RPAREN", ")", end))
+        self._translate(item, operand, self._closer[operand] + 1)
+        item.plain.append(Token("RPAREN", ")", end))
+        return self._closer[operand] + 1
+
+    @staticmethod
+    def _has_open_body(item: Item) -> bool:
+        return any(token.type == "LBRACE" for token in item.plain)
+
+    def _is_cast(self, item: Item, index: int) -> bool:
+        """Whether a type here starts a cast, and not a declaration such as `double (*p)[3]`."""
+        before = item.plain[-1] if item.plain else None
+        if before is None or before.type in _STARTS_STATEMENT:
+            return False
+        is_operator = before.type == "RETURN" or not is_word(before.value[0])
+        return is_operator and self._text(index + 2) not in ("*", "&")
 
     def end_of_use(self, index: int) -> int:
         """The index after a macro's or an attribute's name and arguments."""
@@ -176,6 +269,7 @@ class Translator:
         item.verbatim |= "#" in reach or "_Pragma" in reach or any(t[0] == "#" for t in arguments)
         if role is Role.ATTRIBUTE:
             return self._attribute(item, index)
+        role = Role.OPERAND if role is Role.INDEX else role
         if self._macros.takes_arguments(name) and not arguments:
             role, item.verbatim = Role.FUNCTION, True
         if role in (Role.CONSTANT, Role.FUNCTION, Role.TYPE, Role.QUALIFIER):
