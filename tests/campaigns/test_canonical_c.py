@@ -39,7 +39,7 @@ def test_directives_clauses_fields_and_static_names_converge_and_keep_their_bits
 
 
 def test_a_rule_that_takes_a_union_for_a_struct_is_found(monkeypatch):
-    fields = {name: records.Field(0, None, True) for name in "up"}
+    fields = {name: records.Field(name in "ab", None, True) for name in "upab"}
     monkeypatch.setattr(declarations.Declarations, "_fields_of", lambda *_: fields)
     assert any("other bits" in what for _, what, _ in check_sets(range(40), Counter()))
 
