@@ -214,8 +214,9 @@ def _candidates(request: Request) -> Iterator[tuple[Mapping[str, Part], Inputs |
     if request.inputs is None:
         yield parts, None, False
     else:
-        yield parts, {}, False
-        yield from ((parts, request.present(each), False) for each in input_sets(request, parts))
+        for own in filter(None, (parts, request.former_parts())):
+            yield own, {}, False
+            yield from ((own, request.present(each), False) for each in input_sets(request, own))
     if settings.frozen or settings.cache_layers:
         yield from ((*older, True) for older in request.fallbacks())
 

@@ -218,6 +218,10 @@ class Request:
     def inputs_to_store(self, payload: Bytes) -> Inputs | None:
         return self.inputs
 
+    def former_parts(self) -> Mapping[str, Part] | None:
+        """What `stored_parts` were by narrower rules, whose entries serve any run."""
+        return None
+
     def fallbacks(self) -> Iterable[tuple[Mapping[str, Part], Inputs | None]]:
         """An earlier release's keys and inputs for this result, to try when frozen or in layers."""
         return ()

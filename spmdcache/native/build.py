@@ -3,8 +3,8 @@
 The memory tier goes by canonical digest, so ranks that pass one program all hit or all miss.
 Parsing is slow, though: ranks first compare their texts, and parse only if these differ.
 
-C++ goes by its text: what parses as C can mean more there, through constructors, references and
-operators from headers. If only rank 0's `$CC` or a wrapper makes it C++, the ranks learn that with
+What parses as C can mean more in C++, through constructors, references and operators. So if only
+rank 0's `$CC` or a wrapper makes a source C++, it goes by its text. The ranks learn that with
 the result.
 """
 
@@ -30,7 +30,7 @@ from spmdcache.engine.scope import Scope
 from spmdcache.errors import CompileError, KeyMismatchError
 from spmdcache.keys import record as records
 from spmdcache.keys.parts import Input, Inputs, Part, combine, text_part
-from spmdcache.languages.canonical import canonicalize
+from spmdcache.languages.canonical import for_comparison
 from spmdcache.mpi.collectives import Collectives
 from spmdcache.mpi.pickling import Bytes, PickledResult, loads
 from spmdcache.mpi.signals import interruptible
@@ -128,9 +128,22 @@ class _Loaded(NamedTuple):
     target: Part
 
 
+class _Spelling(NamedTuple):
+    """What the store knows of a text."""
+
+    digest: str
+    former: str  # its digest by the first release's rules, if that release met it
+    rules: str
+
+    @property
+    def is_old(self) -> bool:
+        return bool(self.former or (self.digest and not self.rules))
+
+
 class Build(Request):
     reconciles = b"b"
     can_run_in_background = True
+    _former_digest = ""
     _released_cpu: Part | None = None  # a variant's, as the first release keyed it
 
     def __init__(self, name: str, source: Source, watch: bool) -> None:
@@ -141,7 +154,7 @@ class Build(Request):
         self._watched: dict[Input, str] = {}  # shared with this request's variants
         default = os.environ.get("CC")
         self._options = (source.command, default, source.canonical, watch)
-        self._by_text = source.is_literal or source.command.is_cxx
+        self._by_text = source.is_literal
         self.slot = (self.producer.token, self._options, (source.text_digest,))  # until parsed
         self._variables = variables.snapshot()
         self.variant = self._cpu = _cpu_part(source.command, default, self._variables)
@@ -158,9 +171,14 @@ class Build(Request):
         """Of the source, in memory and between ranks."""
         return self._source.text_digest if self._by_text else self._source.canonical_digest
 
+    @property
+    def _is_misread(self) -> bool:
+        """Whether the source was taken for C, and rank 0's compiler is one for C++."""
+        return self.command.is_cxx and not self._source.is_cxx
+
     def _stored_digest(self) -> str:
         source = self._source
-        return source.text_digest if self.command.is_cxx else source.canonical_digest
+        return source.text_digest if self._is_misread else source.canonical_digest
 
     def _parts_with(self, digest: str) -> dict[str, Part]:
         return {
@@ -200,8 +218,7 @@ class Build(Request):
                 return True
         raise KeyMismatchError(
             f"{self.title} was given different sources by different ranks\n{sources}\n"
-            + "  in C++ and CUDA, names and comments count too\n" * self._source.command.is_cxx
-            + "  to see how they differ, run with SPMD_STRICT=1; "
+            "  to see how they differ, run with SPMD_STRICT=1; "
             "if they are meant to, pass comm=MPI.COMM_SELF",
             ["argument source"],
         )
@@ -219,7 +236,10 @@ class Build(Request):
         text, settings = self._source.text, self.policy.settings
         subject = strict.Subject(self.title, "...", self.producer.part.digest, settings)
         _, mismatch = strict.compare_ranks(
-            ranks, lambda: strict.Output(text, text, canonicalize(text)), subject, self
+            ranks,
+            lambda: strict.Output(text, text, for_comparison(text, as_generated=True)),
+            subject,
+            self,
         )
         if mismatch is not None:
             strict.object_to(mismatch, settings.strict)
@@ -294,6 +314,12 @@ class Build(Request):
         self._recall_canonical_digest()
         return {**_command_parts(self.command, self._stored_digest()), "CPU": self.variant}
 
+    def former_parts(self) -> Mapping[str, Part] | None:
+        assert self.variant is not None
+        if self._source.is_cxx or self._former_digest in ("", self._stored_digest()):
+            return None
+        return {**_command_parts(self.command, self._former_digest), "CPU": self.variant}
+
     def fallbacks(self) -> Iterator[tuple[Mapping[str, Part], Inputs | None]]:
         """A frozen job that is being debugged also takes a library that records no lines."""
         settings, command = self.policy.settings, self.command
@@ -313,13 +339,13 @@ class Build(Request):
         has_options = bool(variables.flags(self._variables))
         if (has_options and not settings.frozen) or not (digest := source.released_digest()):
             return
-        merged_more = digest != source.canonical_digest
+        merged_more = not source.is_literal and digest != source.former_digest()
         macro_options = ("-D", "-include", "-imacros")
         unseen_macros = command.values(*macro_options) != source.command.values(*macro_options)
         if merged_more and (has_options or unseen_macros):
             return
         # It took C++ for C. A text that it never met may differ, by way of a header, from its own.
-        is_new_cxx = command.is_cxx and not (source.is_literal or self._recall_spelling())
+        is_new_cxx = command.is_cxx and not (source.is_literal or self._recall_spelling().is_old)
         cpu = self._released_cpu or _released_cpu_part(source.command)
         parts = {**_command_parts(command._replace(installed_in=()), digest), "CPU": cpu}
         for recorded in disk.input_sets(self, parts):
@@ -333,16 +359,22 @@ class Build(Request):
     def _recall_canonical_digest(self) -> None:
         """Take the canonical digest from the store if possible, to avoid parsing."""
         source, settings = self._source, self.policy.settings
-        if self.uses_disk and not (source.is_literal or self.command.is_cxx):
-            rules = f"{formats.CANONICAL_C} {source.macros}"
-            digest, _, stored_rules = self._recall_spelling().partition(" ")
-            if stored_rules == rules:
-                source.learn(digest)
-            elif settings.frozen is not True:
-                disk.jot(settings, *self._spelling_entry(), f"{source.canonical_digest} {rules}")
+        if self.uses_disk and not (source.is_literal or self._is_misread):
+            rules, known = f"{formats.CANONICAL_C} {source.macros}", self._recall_spelling()
+            if known.rules == rules:
+                source.learn(known.digest)
+                self._former_digest = known.former
+                return
+            self._former_digest = source.former_digest() if known.is_old else ""
+            if settings.frozen is not True:
+                digests = f"{source.canonical_digest}/{self._former_digest}"
+                disk.jot(settings, *self._spelling_entry(), f"{digests} {rules}")
 
-    def _recall_spelling(self) -> str:
-        return disk.recall(self.policy.settings, *self._spelling_entry()) or ""
+    def _recall_spelling(self) -> _Spelling:
+        note = disk.recall(self.policy.settings, *self._spelling_entry()) or ""
+        digests, _, rules = note.partition(" ")
+        digest, _, former = digests.partition("/")
+        return _Spelling(digest, former, rules)
 
     def _spelling_entry(self) -> tuple[str, dict[str, Part]]:
         texts = {"source": self._source.text_digest, "macros": " ".join(sorted(self._source.keep))}
@@ -377,8 +409,10 @@ class Build(Request):
         with phase("generate"):
             data, self.inputs, self.storable, is_cxx = interruptible(work)
         source = self._source
-        if not (source.is_literal or self.command.is_cxx) and (
-            is_cxx or source.is_told_apart(self._scanner.own_headers(self.inputs))
+        if not (source.is_literal or self._is_misread) and (
+            (is_cxx and not source.is_cxx)
+            or source.hides_standard(self.inputs)
+            or source.is_told_apart(self._scanner.own_headers(self.inputs))
         ):
             self.inputs = {**self.inputs, SPELLING: source.text_digest}
         self.produced = (text,)
@@ -391,13 +425,13 @@ class Build(Request):
         # Only the rank that stores needs the toolchain's files, which may be thousands.
         inputs = {each: state for each, state in (self.inputs or {}).items() if is_project(each)}
         inputs = inputs if self.uses_disk else dict(self.inputs or {})
-        if self.command.is_cxx and not self._by_text:  # the ranks may have other spellings
+        if self._is_misread and not self._by_text:  # the ranks may have other spellings
             inputs[SPELLING] = self._source.text_digest
         return self.command, self._stored_digest(), inputs, self.storable
 
     def learn(self, note: Any) -> None:
         self._command, digest, self.inputs, self.storable = note
-        if not self.command.is_cxx:
+        if not self._is_misread:
             self._source.learn(digest)
 
     def accept(self, result: PickledResult) -> None:
@@ -410,7 +444,7 @@ class Build(Request):
                 ["argument source"],
             )
         has_headers = any(state for each, state in own.items() if each != SPELLING)
-        if self.command.is_cxx or (SPELLING in own and not has_headers):
+        if self._is_misread or (SPELLING in own and not has_headers):
             self._by_text = True
             own.pop(SPELLING, None)
         if SPELLING in own or (self._watch and (any(own.values()) or not self.storable)):
@@ -439,7 +473,7 @@ class Build(Request):
         return combine(parts), parts, self._source.text
 
     def comparable(self, code: Any) -> Any:
-        return canonicalize(code) if self._source.canonical else code
+        return for_comparison(code, as_generated=True) if self._source.canonical else code
 
 
 @functools.lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from spmdcache.engine.observers import phase
-from spmdcache.keys.parts import hexdigest
+from spmdcache.keys.parts import Input, Inputs, hexdigest
 from spmdcache.native.command import CompileCommand
 
 if TYPE_CHECKING:
@@ -46,8 +46,10 @@ class Source:
         macros = [_ONE_TOKEN_MACRO.fullmatch(value) for value in command.values("-D")]
         self.keep = frozenset(name for macro in macros if macro for name in macro.groups() if name)
         self._values = {macro[1]: macro[2] or "1" for macro in macros if macro}
+        #: It is read as C++. That takes a sign in the text too, such as `extern "C"`.
+        self.is_cxx = command.is_cxx
         #: With the text, this decides the canonical digest.
-        self.macros = " ".join(sorted(macro[0] for macro in macros if macro))
+        self.macros = " ".join(sorted(macro[0] for macro in macros if macro) + ["++"] * self.is_cxx)
         # Whether every letter may count, so that the text is its own canonical form.
         self.is_literal = not (canonical and command.suffix == ".c" and all(macros)) or bool(
             "__LINE__" in text or command.values("-include", "-imacros", "-Wp,", "-x", "@")
@@ -88,10 +90,18 @@ class Source:
         is_sound = Caution.ARITHMETIC not in form.cautions
         return text_digest(_numbers(self.text) + form.text) if is_sound else None
 
+    def hides_standard(self, inputs: Inputs) -> bool:
+        """Whether one of the user's headers stands in for one that the canonical form knows."""
+        from spmdcache.languages.c.vocabulary import STANDARD_HEADERS
+
+        return any(inputs.get(Input("header", name)) for name in STANDARD_HEADERS)
+
     def is_told_apart(self, headers: Sequence[str], *, released: bool = False) -> bool:
         """Whether a macro in these texts can tell it from another source with its digest."""
         if self.is_literal or not headers:
             return False
+        if self.is_cxx and not released:  # a header may overload what we take to be known
+            return True
         from spmdcache.languages.c.headers import HeaderMacros
 
         macros = HeaderMacros(headers, self.text, self.keep)
@@ -101,7 +111,7 @@ class Source:
         return bool(unruly and unruly & (self._form(released=released).names | self.keep))
 
     def _form(self, *, released: bool = False, orders_sets: bool = True) -> Form:
-        from spmdcache.languages.c import Rules, form_of
+        from spmdcache.languages.c import Rules, dialect_form, form_of
         from spmdcache.languages.c.libraries import is_library_name
 
         values = self._values.items()
@@ -115,7 +125,7 @@ class Source:
             orders_sets=is_new,
             is_whole=is_new,
         )
-        return form_of(self.text, rules)
+        return (dialect_form if self.is_cxx and is_new else form_of)(self.text, rules)
 
     def learn(self, canonical_digest: str) -> None:
         """Take the digest from the store or from another rank, to avoid parsing."""

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from support.c_checks import check_damaged, check_hazards, check_kernels, check_programs, check_sets
 
-from spmdcache.languages.c import declarations, dependence, operators, records, scope
+from spmdcache.languages.c import dependence, operators, records, scope
 
 
 def test_random_programs_converge_and_keep_their_bits():
@@ -39,8 +39,10 @@ def test_directives_clauses_fields_and_static_names_converge_and_keep_their_bits
 
 
 def test_a_rule_that_takes_a_union_for_a_struct_is_found(monkeypatch):
-    fields = {name: records.Field(name in "ab", None, True) for name in "upab"}
-    monkeypatch.setattr(declarations.Declarations, "_fields_of", lambda *_: fields)
+    def field(self, base, path):
+        return records.Field(path[-1] in "ab", None, path[-1] not in ("in", "q", "r"))
+
+    monkeypatch.setattr(records.Records, "field", field)
     assert any("other bits" in what for _, what, _ in check_sets(range(40), Counter()))
 
 

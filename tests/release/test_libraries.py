@@ -18,6 +18,8 @@ def value(body, head="", **options):
     except spmdcache.CacheMissError:
         return None
 
+STATIC = "#include <stdlib.h>\\n#include <math.h>\\n#line 7\\n"
+STATIC += "static int twice(int n) { return 2 * n; }"
 first = "nx" if sys.argv[-1].startswith("int nx") else "ny"
 report({"package": spmdcache.__file__, "values": {
     "unruly": value("return AT(1, 0);", "#include <grid.h>"),
@@ -25,15 +27,26 @@ report({"package": spmdcache.__file__, "values": {
     "system": value(f"return ffs({first} + 1);", "#include <strings.h>"),
     "guard": value(f"double x = {first}; return x < 1e100 && x * x > 2;"),
     "comparison": value(f"double x = {first}; return {first} > 0 && x > 2;"),
+    "static": value(f"return twice({first});", STATIC),
     "wrapper": value("return 7;", compiler="./wrapper"),
 }})
+"""
+STATIC_JOB = """
+import sys
+import spmdcache
+from support.jobs import report
+
+events = set()
+sys.addaudithook(lambda event, _: events.add(event))
+f = spmdcache.compile_c("static int twice(int n) { return 2 * n; } int f() { return twice(3); }").f
+report({"package": spmdcache.__file__, "values": [f(), "subprocess.Popen" in events]})
 """
 GRID = """#include <math.h>
 #define AT(i, j) ((i) * nx + (j))
 #define FOUR 4 /* as in nx */
 #define ROOT(x) sqrt(x)
 """
-SOUND = {"plain": 5, "system": 3, "comparison": 1, "wrapper": 7}
+SOUND = {"plain": 5, "system": 3, "comparison": 1, "static": 6, "wrapper": 7}
 
 
 def test_sound_libraries_still_serve_and_the_others_are_built_again(launch):
@@ -90,3 +103,11 @@ def test_cxx_libraries_still_serve_the_texts_that_they_were_built_for(launch):
     job = ["cxx.py", "int f(void) { struct Two b; struct One a; return last; }"]
     assert release.frozen(job, "layer", 1) == [[7, 2, None]]
     assert release.new(job, 1) == [[7, 2, 1]]
+
+
+def test_an_ordinary_run_finds_a_library_whose_key_has_since_been_widened(launch):
+    (launch.folder / "static.py").write_text(STATIC_JOB)
+    release = Release(launch)
+    assert release.warm(["static.py"], 1) == [[6, True]]
+    for _ in range(2):
+        assert release.new(["static.py"], 1) == [[6, False]]

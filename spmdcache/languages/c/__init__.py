@@ -6,6 +6,7 @@ colour its nodes by structure, sort statements and operands, choose names, and p
 
 from __future__ import annotations
 
+import contextlib
 from typing import NamedTuple
 
 from spmdcache.languages.c.dialects import SCOPE, may_be_dialect
@@ -24,6 +25,7 @@ __all__ = [
     "Rules",
     "canonicalize_c",
     "comparable_dialect",
+    "dialect_form",
     "form_of",
 ]
 
@@ -53,18 +55,19 @@ def canonicalize_c(
 
 def comparable_dialect(text: str) -> str:
     """The form in which a C++, CUDA or OpenCL kernel is compared. Other text stays as it is."""
-    if not may_be_dialect(text):
-        return text
-    rules = Rules(dialects=True, is_whole=True)
-    with deep_stack():
-        try:
-            file = parse(text, rules)
+    return dialect_form(text, Rules(is_whole=True)).text
+
+
+def dialect_form(text: str, rules: Rules) -> Form:
+    """The form of such a kernel, or the text itself if it is none that we understand."""
+    if may_be_dialect(text):
+        with deep_stack(), contextlib.suppress(NotUnderstood, RecursionError):
+            file = parse(text, rules, dialects=True)
             if file.tokens.dialect:
                 # Its form may not be read again, so a tie is left to the position.
-                return _one_pass(file, rules)[0].text.replace(SCOPE, "::")
-        except (NotUnderstood, RecursionError):
-            pass
-    return text
+                form = _one_pass(file, rules)[0]
+                return form._replace(text=form.text.replace(SCOPE, "::"))
+    return Form(text)
 
 
 def form_of(text: str, rules: Rules) -> Form:

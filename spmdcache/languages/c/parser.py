@@ -43,12 +43,12 @@ class File:
         return any(isinstance(n, c_ast.FuncDef) and "static" not in n.decl.storage for n in nodes)
 
 
-def parse(text: str, rules: Rules) -> File:
+def parse(text: str, rules: Rules, *, dialects: bool = False) -> File:
     """Raises `NotUnderstood` unless the text is complete C that defines a function."""
     if text.count(";") > MAX_STATEMENTS:
         raise NotUnderstood("too many statements")
     line_marks = not (rules.as_key and rules.is_whole) or bool(_ASKS_WHERE.search(text))
-    tokens = tokenize(text, dialects=rules.dialects, line_marks=line_marks)
+    tokens = tokenize(text, dialects=dialects, line_marks=line_marks)
     return parse_tokens(in_order(tokens) if rules.orders_sets else tokens)
 
 

@@ -169,8 +169,6 @@ class Rules:
     #: Gives one order to directives, to the names in clauses, and to stores to a struct's fields.
     #: The first release did not.
     orders_sets: bool = True
-    #: Reads C++, CUDA and OpenCL too. Their form is for comparing, and need not compile.
-    dialects: bool = False
     #: Nothing is added to the text, so its `static` names are its own.
     is_whole: bool = False
 
