@@ -270,3 +270,8 @@ def members(recipe: Recipe) -> Iterator[object]:
         yield from state.values()
     elif state is not None:
         yield state
+
+
+def is_ndarray(value: object) -> bool:
+    """Whether it is a NumPy array. Never imports NumPy."""
+    return issubclass(type(value), getattr(sys.modules.get("numpy"), "ndarray", ()))

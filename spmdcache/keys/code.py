@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from spmdcache.errors import UnkeyableError
 from spmdcache.keys import hints
 from spmdcache.keys.access import spell
-from spmdcache.keys.attributes import cached_properties
+from spmdcache.keys.attributes import cached_properties, is_ndarray
 from spmdcache.keys.captures import Capture, Usage, captures, imported_packages
 from spmdcache.keys.definitions import (
     CodeEncoder,
@@ -117,7 +117,7 @@ class KeyEncoder(CodeEncoder):
         self._ignore = ignore
         self.readings: tuple[CodeFingerprint, ...] = ()
         self.roots: tuple[object, ...] = ()  # where the record starts, beside the function
-        self.owners: list[object] = []  # of cached properties, which the record follows
+        self.owners: list[object] = []  # of cached properties or strides, which the record follows
         self.individuals = Individuals()
 
     def has_digested(self, value: object, digest: bytes | None) -> None:
@@ -125,7 +125,8 @@ class KeyEncoder(CodeEncoder):
             self.individuals.add(value, digest)
 
     def _expand(self, value: object) -> bytes | Node:
-        if cached_properties(type(value)) and not is_registered(value):  # type: ignore[arg-type]
+        has_more = cached_properties(type(value)) or is_ndarray(value)  # type: ignore[arg-type]
+        if has_more and not is_registered(value):
             self.owners.append(value)
         return super()._expand(value)
 

@@ -549,6 +549,18 @@ def test_the_value_that_a_cached_property_has_counts():
     assert from_disk(kernel, [Rule(5)]) == ([6], False)
 
 
+def test_an_arrays_strides_count_if_code_asks_for_them():
+    import numpy
+
+    rows, columns = (numpy.zeros((2, 3), order=order) for order in "CF")
+    kernel, blind = cached(lambda arrays: arrays[0].strides), cached(lambda array: array.shape)
+    for array in (rows, columns, rows, numpy.zeros((2, 6))[:, ::2]):
+        assert kernel([array]) == array.strides
+        assert from_disk(kernel, [array]) == (array.strides, True)
+        assert blind(array) == (2, 3)
+    assert blind.cache_info().misses == 1
+
+
 def test_a_cached_property_with_a_value_that_has_no_key_stays_off_the_disk(caplog):
     kernel = cached(lambda rule: type(rule.points).__name__)
     rule = Rule()

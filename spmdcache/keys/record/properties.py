@@ -1,4 +1,4 @@
-"""The values of arguments' cached properties.
+"""The values of arguments' cached properties, and the strides of their arrays.
 
 Only the ranks that used a property have its value, so no key holds it. Yet the program may have
 assigned it, or filled it from a file. So a record has one word for each object, in the order in
@@ -7,6 +7,8 @@ which the key met them:
     -        it had no value afterwards, so it was not read
     ~DIGEST  a generation worked it out, as one would again for an object that lacks it
     =DIGEST  the program put it there
+
+Strides are in no key either, since most generators do not care. They count if code asks.
 """
 
 from __future__ import annotations
@@ -15,10 +17,10 @@ import contextlib
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spmdcache.errors import UnkeyableError
-from spmdcache.keys.attributes import cached_properties, optional
+from spmdcache.keys.attributes import cached_properties, is_ndarray, optional
 from spmdcache.keys.code import KeyEncoder
 from spmdcache.keys.memos import is_table
 from spmdcache.keys.namespaces import UNBOUND
@@ -28,6 +30,15 @@ from spmdcache.keys.record.watch import SECONDS_AT_A_HIT
 
 KIND = "property"
 _UNKEYABLE = "?"
+_STRIDES = Input(KIND, "ndarray.strides")
+# The last is pystencils'.
+_ASKS_FOR_STRIDES = (
+    "strides",
+    "flags",
+    "isfortran",
+    "__array_interface__",
+    "create_from_numpy_array",
+)
 
 
 class _Notes(NamedTuple):
@@ -55,6 +66,8 @@ class Properties:
     def inputs(self, may_be_read: Callable[[str], bool], problems: dict[str, str]) -> Inputs:
         """What the generation that has just run rests on."""
         found = {}
+        if (strides := _strides(self._owners)) and any(map(may_be_read, _ASKS_FOR_STRIDES)):
+            found[_STRIDES] = strides
         for cls in dict.fromkeys(map(type, self._owners)):
             for name in cached_properties(cls):
                 used = Input(KIND, f"{cls.__qualname__}.{name}")
@@ -84,7 +97,9 @@ def present(recorded: Inputs, owners: Sequence[object], *, afresh: bool) -> dict
     """The states now. They are the recorded ones if those still stand for these objects."""
     states = {}
     for used, state in recorded.items():
-        if used.kind == KIND:
+        if used == _STRIDES:
+            states[used] = _strides(owners)
+        elif used.kind == KIND:
             name, words, some = (
                 used.name.rpartition(".")[2],
                 state.split(),
@@ -94,6 +109,11 @@ def present(recorded: Inputs, owners: Sequence[object], *, afresh: bool) -> dict
             holds = len(now) == len(words) and all(map(_stands_for, words, now))
             states[used] = state if holds else " ".join(f"={each}" for each in now)
     return states
+
+
+def _strides(owners: Iterable[Any]) -> str:
+    strides = [each.strides for each in owners if is_ndarray(each)]
+    return hexdigest(ascii(strides).encode()) if strides else ""
 
 
 def _stands_for(word: str, state: str) -> bool:
