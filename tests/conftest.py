@@ -1,9 +1,10 @@
+import compileall
 import shutil
 from pathlib import Path
 
 import pytest
 from support.caches import cache, comm  # noqa: F401
-from support.jobs import Launcher
+from support.jobs import ROOT, Launcher
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 NO_CORPUS = "there is no ../shared/corpus beside the checkout"
@@ -31,6 +32,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--every-tool", action="store_true", help="fail if a program that a test needs is missing"
     )
+
+
+def pytest_sessionstart():
+    """Under PYTHONDONTWRITEBYTECODE, each of thousands of processes would compile all this anew."""
+    for folder in ("spmdcache", "dev/support", "scripts/campaigns"):
+        compileall.compile_dir(ROOT / folder, quiet=2)
 
 
 def pytest_collection_modifyitems(config, items):

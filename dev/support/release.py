@@ -1,5 +1,6 @@
 """The last release, taken from git history, and checks that what it stored still serves."""
 
+import compileall
 import io
 import json
 import os
@@ -19,6 +20,7 @@ def unpack(folder):
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(folder)
+    compileall.compile_dir(os.path.join(folder, "spmdcache"), quiet=2)  # once, for all its jobs
 
 
 class Release:

@@ -41,7 +41,7 @@ class Getter:
         if copy is None or not _is_like(copy, function):
             key = id(function), repr(constants), constants
             if (copy := _copies.get(key)) is None or not _is_like(copy, function):
-                copy = _copies[key] = _copy(function)
+                copy = _copies[key] = copy_of(function)
                 _known[copy] = constants
         self._held = copy
         return copy
@@ -56,7 +56,7 @@ def _is_like(copy: types.FunctionType, function: types.FunctionType) -> bool:
     )
 
 
-def _copy(function: types.FunctionType) -> types.FunctionType:
+def copy_of(function: types.FunctionType) -> types.FunctionType:
     copy = types.FunctionType(
         function.__code__, function.__globals__, None, None, function.__closure__
     )

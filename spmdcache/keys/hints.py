@@ -86,11 +86,16 @@ def beyond_members(cls: type) -> tuple[object, ...]:
     return (*as_written(cls), *(each.type for each in fields.values()))
 
 
+def as_far_as_defined(owner: Any) -> dict[str, Any]:
+    """Those of a class or a function, with a `ForwardRef` for each name that is not defined."""
+    options: dict[str, Any] = {"format": 3} if ARE_LAZY else {}  # `Format.FORWARDREF`
+    return inspect.get_annotations(owner, **options)
+
+
 def texts(owner: Any) -> Iterator[str]:
     """The annotations that are texts, and the texts inside such as `list["Vector"]`."""
-    options = {"format": 3} if ARE_LAZY else {}  # `Format.FORWARDREF`
     try:
-        found = inspect.get_annotations(owner, **options)  # type: ignore[arg-type]
+        found = as_far_as_defined(owner)
     except Exception:  # nor can the generator read them
         return
     for each in found.values():

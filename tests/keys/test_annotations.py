@@ -9,6 +9,7 @@ import typing
 import pytest
 
 from spmdcache import cached, fingerprint
+from spmdcache.testing import assert_deterministic
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -156,6 +157,20 @@ if IS_LAZY:
         assert module.kernel() is False
         module.Later = int
         assert module.kernel() is True
+
+    def test_a_trial_gets_a_function_whose_annotations_name_what_is_not_defined():
+        @dataclasses.dataclass
+        class Node:
+            next: Missing  # noqa: F821
+
+        class Plain:
+            n: int
+
+        def generate(n: int, node: list[Missing]):  # noqa: F821
+            assert generate.__annotations__["n"] is Plain.__annotations__["n"] is int
+            return Node(n).next
+
+        assert_deterministic(generate, 1, [], seeds=2)
 
     def test_templates_count_by_their_values(load):
         module = load("""

@@ -8,11 +8,13 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
+from spmdcache.keys import hints
+from spmdcache.keys.getters import copy_of
 from spmdcache.mpi import runtime
 from spmdcache.tools.trials.recorder import Recorder, Result
 from spmdcache.tools.trials.runner import Call
@@ -29,11 +31,21 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(file)
         self._reduce = reduce
 
-    def reducer_override(self, obj: object) -> Any:
+    def reducer_override(self, obj: Any) -> Any:
         mpi = sys.modules.get("mpi4py.MPI")
         if mpi is not None and isinstance(obj, mpi.Comm):
             return _world, ()
-        return self._reduce(obj) or super().reducer_override(obj)
+        if type(obj).__name__ == "ForwardRef" and type(obj).__module__ == "annotationlib":
+            return type(obj), (obj.__forward_arg__,)  # without the globals that it holds
+        hints.settle(obj)  # cloudpickle takes a class's annotations only if they have been read
+        try:
+            return self._reduce(obj) or super().reducer_override(obj)
+        except Exception:
+            if type(obj) is not FunctionType or hints.attribute_of(obj) in hints.VALUES:
+                raise
+        readable = copy_of(obj)
+        readable.__annotations__ = hints.as_far_as_defined(obj)
+        return super().reducer_override(readable)
 
 
 def _world() -> object:
