@@ -72,8 +72,8 @@ def compile_c(
     `compiler` defaults to rank 0's `$CC`, else `cc`. The result is cached until the source's
     canonical form, the command, the compiler or an included header changes.
 
-    With a compiler such as `g++` or `nvcc` the source is C++ or CUDA. Its text is then its key,
-    and the functions to call must be `extern "C"`.
+    With a compiler such as `g++` or `nvcc` the source is C++ or CUDA, and the functions to call
+    must be `extern "C"`.
 
     Raises `CompileError` on all ranks if the source cannot be compiled or loaded.
     """

@@ -19,6 +19,7 @@ _NUMBER = re.compile(
     r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|/\*.*?\*/|//[^\n]*|\b(\d[\w.]*)""", re.DOTALL
 )
 _LINE_MARK = re.compile(r"^[ \t]*#[ \t]*(?:line[ \t]+)?\d+", re.MULTILINE)
+_OWN_LINE = ("__LINE__", "__builtin_LINE", "__builtin_COLUMN")
 _ONE_TOKEN_MACRO = re.compile(r"(\w+)(?:=([\w.]*))?")
 
 
@@ -52,7 +53,8 @@ class Source:
         self.macros = " ".join(sorted(macro[0] for macro in macros if macro) + ["++"] * self.is_cxx)
         # Whether every letter may count, so that the text is its own canonical form.
         self.is_literal = not (canonical and command.suffix == ".c" and all(macros)) or bool(
-            "__LINE__" in text or command.values("-include", "-imacros", "-Wp,", "-x", "@")
+            any(word in text or word in self.keep for word in _OWN_LINE)
+            or command.values("-include", "-imacros", "-Wp,", "-x", "@")
         )
         self._known = [self.text_digest]
         if not self.is_literal:

@@ -64,6 +64,32 @@ def test_a_name_that_the_program_can_read_counts(new_job, tmp_path, source):
         assert f() == name.encode()
 
 
+@pytest.mark.parametrize("macro", ["__FILE__", "__LINE__"])
+def test_a_place_that_a_flag_asks_for_counts(new_job, macro):
+    comm, text = new_job(), '#line {0} "{0}"\nlong f(void) {{ return {1}; }}'
+    value = "AT" if macro == "__LINE__" else "AT[0] - 48"
+    built = [compile_c(text.format(n, value), comm=comm, flags=f"-DAT={macro}") for n in (1, 2)]
+    assert [library.f() for library in built] == [1, 2]
+
+
+def test_a_name_is_static_through_a_macro_only_if_that_surely_holds(new_job, cc):
+    comm = new_job()
+    sources = [program(*names, "t").replace("static", "LOCAL") for names in ("gh", "hg")]
+    assert [compile_c("#define LOCAL static" + text, comm=comm).f() for text in sources] == [41] * 2
+    assert cc.builds == 1
+    head = "#ifndef LOCAL\n#define LOCAL static\n#endif"
+    built = [compile_c(head + text, comm=comm, flags="-DLOCAL=extern") for text in sources]
+    assert [library.g(5) for library in built] == [6, 50]
+
+
+def test_the_order_of_quoted_headers_counts_if_one_is_your_own(new_job, tmp_path):
+    for name, value in ("math", 1), ("time", 2):
+        (tmp_path / f"{name}.h").write_text(f"#ifndef V\n#define V {value}\n#endif\n")
+    comm, text = new_job(), '#include "{}.h"\n#include "{}.h"\nint f(void) {{ return V; }}'
+    sources = [text.format("math", "time"), text.format("time", "math")]
+    assert [compile_c(s, comm=comm, include_dirs=tmp_path).f() for s in sources] == [1, 2]
+
+
 @pytest.mark.needs("g++")
 def test_spellings_of_a_cxx_kernel_are_one_library_on_all_ranks(launch, tmp_path):
     compiler = CountingCompiler(tmp_path / "g++", "-x c++")

@@ -56,6 +56,10 @@ class Declarations:
         )
         #: The type of a struct, or of a typedef that we cannot follow.
         self._opaque = "?v" if self._has_volatile else UNKNOWN
+        if scope.dialect.is_cpp and "__kernel" not in scope.dialect.allowed:  # no swizzles
+            for name in scope.dialect.vectors:
+                scope.records.alias(name, name)
+                scope.records.define(name, dict.fromkeys("xyzw", Field(0, None, is_number=False)))
 
     def declare(self, ast: c_ast.Decl, place: str, body: Block | None = None) -> list[str | Node]:
         """Declare a name; return its specifiers, then the rest. Parameters wait for `body`."""
@@ -74,7 +78,8 @@ class Declarations:
         if place == "parameter" and ctype[0] in "AF":
             bound = getattr(ast.type, "dim_quals", None) or ()
             ctype = self._pointer(bound) + (ctype[1:] if ctype[0] == "A" else ctype)
-        if "__shared__" in ast.quals and "extern" in ast.storage:
+        meant = {*ast.quals, *ast.storage}.union(*map(self._scope.macros.reach, ast.quals))
+        if meant >= {"extern", "__shared__"}:
             ctype = ctype.removesuffix("v") + "v"  # all such arrays are one, whatever their names
         elif place in ("local", "counter") and ("extern" in self._storage(ast) or ctype[0] == "F"):
             raise KeepVerbatim  # another name for something at file scope
@@ -148,11 +153,14 @@ class Declarations:
         if place != "file":
             scope.access(Place(symbol), write=True)
             return symbol
+        if scope.dialect.is_cpp and ctype.lstrip("A") == "?v":
+            scope.runs_code()
         entry_points = scope.rules.entry_points
         is_private = "static" in ast.storage or (earlier is not None and not earlier.pinned)
+        is_private |= scope.rules.orders_sets and scope.macros.surely_static(ast.quals)
         symbol.pinned |= entry_points is None or ast.name in entry_points or not is_private
         if scope.rules.is_whole:  # the compiler itself may call `memset`, and a kernel is looked up
-            symbol.pinned |= scope.dialect.knows(ast.name) or "__global__" in ast.quals
+            symbol.pinned |= scope.dialect.may_declare(ast.name) or "__global__" in ast.quals
         # After a full prototype, callers need not wait for the definition.
         scope.statement.names.append((ast.name, ast.name not in self._prototypes))
         is_full = isinstance(ast.type, c_ast.FuncDecl) and ast.type.args is not None
@@ -201,7 +209,8 @@ class Declarations:
 
     def _fields_of(self, ast: c_ast.Struct, texts: list[str]) -> dict[str, Field] | None:
         roles = self._scope.macros.roles
-        is_plain = all(roles.get(text) in (None, Role.TYPE, Role.CONSTANT) for text in texts)
+        harmless = (None, Role.TYPE, Role.CONSTANT, Role.QUALIFIER, Role.ATTRIBUTE)
+        is_plain = all(roles.get(text) in harmless for text in texts)
         if not (is_plain and self._is_final(ast)) or any(text[0] == "#" for text in texts):
             return None
         fields = {}
@@ -313,7 +322,10 @@ class Declarations:
             raise KeepVerbatim  # a hidden call, in the order of the declarations
         scope.pin_words(words + [word for token in meant for word in WORD.findall(token)])
         if meant & vocabulary.ATTRIBUTES:
-            if scope.at_file_scope:  # constructors and sections go by position
+            is_plain = scope.rules.orders_sets and vocabulary.PLAIN_ATTRIBUTES.issuperset(
+                word for word in meant if is_word(word) and word not in scope.macros.roles
+            )
+            if scope.at_file_scope and not is_plain:  # constructors and sections go by position
                 scope.use_name("__attribute__", declares=True)
             if any(scope.lookup(word) for word in meant):
                 scope.barrier()
@@ -334,14 +346,22 @@ class Declarations:
         ctype = self._named_type(ast.names)
         if ctype is None:
             self._scope.use_unknown(ast.names[0])
-            if self._scope.dialect.is_cpp and ast.names[0] not in self._scope.dialect.vectors:
-                ctype = "?v"  # its constructor and its operators may do anything
+            ctype = "?v" if self._may_be_class(ast) else None
         return " ".join(ast.names), ctype or ("?v" if "atomic" in ast.names[0] else self._opaque)
+
+    def _may_be_class(self, ast: c_ast.Node) -> bool:
+        """Whether a type may have a constructor and operators, which may do anything."""
+        dialect = self._scope.dialect
+        if not (dialect.is_cpp and isinstance(ast, c_ast.IdentifierType)):
+            return False
+        return self._named_type(ast.names) in (None, "?v") and ast.names[0] not in dialect.vectors
 
     def _named_type(self, words: list[str]) -> str | None:
         scope, first = self._scope, words[0]
         if first in scope.typedefs:
             return self._opaque if scope.typedefs[first] == UNKNOWN else scope.typedefs[first]
+        if not scope.dialect.vectors.isdisjoint(scope.macros.reach(first)):
+            return UNKNOWN
         if first in scope.macros.roles or first in vocabulary.NUMBERS:
             return ARITHMETIC
         return UNKNOWN if first == "void" else None
@@ -405,6 +425,8 @@ class Declarations:
             same = scope.fields.get(name, ctype) == ctype
             scope.fields[name] = "?v" if self._has_volatile else ctype if same else UNKNOWN
             while base is not None and type(base) not in _TAGS:
+                if self._may_be_class(base):
+                    self._opaque = "?v"
                 base = getattr(base, "type", None)
             if base is not None:
                 self._tagged(base)

@@ -19,9 +19,17 @@ SCOPE = "\u02d0\u02d0"
 #: Stands for the constructor, which is no type.
 DIM3 = f"dim3{SCOPE}dim3"
 AXES = words("x y z")
+KERNELS = words("__global__ __kernel kernel")
 CASTS = words("static_cast reinterpret_cast const_cast")
 #: OpenCL also takes these without underscores. They are common names, so they go by position.
 BARE_QUALIFIERS = words("kernel global local constant private read_only write_only read_write")
+#: Members of the types that their headers define, other than the components of a vector.
+MEMBERS = words("real imag sync size thread_rank block_rank num_threads")
+#: Functions that glibc and CUDA declare unasked. Users also give these names to their macros.
+_UNASKED = """
+    (gamma|drem|finite|significand|scalb|roundeven|next(up|down)|r?norm)[fl]? ffsl{0,2} lerp"""
+#: `throw e;` and `delete p;` would read as declarations.
+_REFUSED_IN_CPP = words("operator throw delete co_await co_return co_yield")
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,7 @@ class Dialect:
 
     @property
     def refused(self) -> frozenset[str]:
-        return vocabulary.REFUSED - self.allowed | ({"operator"} if self.is_cpp else set())
+        return vocabulary.REFUSED - self.allowed | (_REFUSED_IN_CPP if self.is_cpp else set())
 
     def is_pure(self, name: str) -> bool:
         return _unqualified(name) in vocabulary.PURE_FUNCTIONS or _matches(self.pure, name)
@@ -71,9 +79,15 @@ class Dialect:
         is_listed = name in self.vectors or name in self.indices or _matches(self.names, name)
         return is_listed or self.is_pure(name) or is_library_name(_unqualified(name))
 
+    def may_declare(self, name: str) -> bool:
+        """Whether a file's own function of this name may overload or replace a library's."""
+        return self.knows(name) or (self.is_cpp and _matches(_UNASKED, name))
+
     def is_self_contained(self, header: str) -> bool:
         """Whether `#include header` means the same before and after any other such line."""
-        is_standard = header[0] == "<" and header[1:-1] in vocabulary.STANDARD_HEADERS
+        name = header[1:-1]
+        is_standard = name in vocabulary.STANDARD_HEADERS
+        is_standard &= header[0] == "<" or name in vocabulary.SYSTEM_HEADERS
         return is_standard or _matches(self.headers, header)
 
 
@@ -112,7 +126,9 @@ _CPP = Dialect(
     ),
     allowed=words("auto"),
     pure="std::(min|max|clamp)",
-    names="auto nullptr PS_FP\\d+_\\w+ pystencils::runtime::\\w+",
+    names="""
+        auto nullptr PS_FP\\d+_\\w+ pystencils::runtime::\\w+
+        std::((fill|copy)(_n)?|swap|lerp|beta|expint|riemann_zeta|cyl_bessel_[ijk])""",
     headers="""
         <(cuda/std/)?c(assert|ctype|errno|fenv|float|inttypes|limits|math|std(arg|def|int|io|lib))>
         <(cstring|ctime|algorithm|array|complex|iostream|limits|memory|numeric|string|utility)>
@@ -129,20 +145,27 @@ _CUDA = Dialect(
     ),
     allowed=words("__global__ __device__ __host__ __shared__ __constant__"),
     vectors=_vectors("1 2 3 4", "float double longlong ulonglong")
-    | words("dim3 __half __half2 half2 cuComplex cuFloatComplex cuDoubleComplex"),
+    | words("dim3 __half __half2 half2 cuComplex cuFloatComplex cuDoubleComplex")
+    | words("__nv_bfloat16 __nv_bfloat162 hipComplex hipFloatComplex hipDoubleComplex"),
     indices=words("threadIdx blockIdx blockDim gridDim"),
     pure="""
         u?(ll)?(min|max) (r(sqrt|cbrt|hypot)|(sin|cos)pi|erf(c?inv|cx)|normcdf(inv)?)f? fdividef?
         __[fd](add|sub|mul|div|rcp|r?sqrt|maf?)_r[nzud] __(fdivide|saturate|sin|cos|tan|pow)f
         __(exp|log)(2|10)?f __(popc|clz|ffs|brev)(ll)? __u?mul(24|hi|64hi) __\\w+_as_\\w+
-        __(float|double|half|u?int|u?ll)2\\w+ make_\\w+[1-4] make_cu\\w+ cuC[a-z]+""",
+        __(floats?|double|half|halves|bfloat16|lows?|highs?|u?short|u?int|u?ll)2\\w+
+        make_\\w+[1-4] make_(cu|hip)\\w+ (cu|hip)C[a-z]+ r?norm[34]df? cyl_bessel_i[01]f?
+        __(byte_perm|funnelshift_[lr]c?|u?sad|dp4a|u?r?hadd)""",
     names="""
         __sync(threads|warp)\\w* __threadfence\\w* __(shfl|match|reduce)\\w*
         __(all|any|ballot)(_sync)?
         __activemask __ld(g|c[gasv]|lu) __st(wb|c[gs]|wt) __trap __nanosleep __h\\w+ sincospif? half
+        __sincosf h2?(r?sqrt|rcp|exp|log|sin|cos) (cu|hip)rand\\w* ushort ulong
+        (cg|cooperative_groups)::\\w+
         (unsafeA|a)tomic[A-Z]\\w+ (cuda|hip)[A-Z]\\w+ hip(Thread|Block|Grid)\\w+ CUDART_\\w+
         HIP_KERNEL_NAME __CUDA_ARCH__ clock64 uint dim3::dim3""",
-    headers="""[<"](cuda(_runtime|_fp16|_bf16)?|cuComplex|hip/hip_(runtime|fp16|complex))\\.h[>"]""",
+    headers="""
+        [<"](cuda(_runtime(_api)?|_fp16|_bf16)?|cuComplex|hip/hip_(runtime|fp16|complex))\\.h[>"]
+        [<"](cooperative_groups|curand_kernel|math_constants|device_launch_parameters)\\.h[>"]""",
 )
 
 _OPENCL = Dialect(
@@ -163,12 +186,13 @@ _OPENCL = Dialect(
         get_(work_dim|(global|local)_linear_id|(max_|num_)?sub_group\\w+) min max clamp mad mix step
         smoothstep sign degrees radians rsqrt rootn pow[nr] (a?(sin|cos|tan)|atan2)pi m(ax|in)mag
         (native|half)_\\w+ (fast_)?(length|distance|normalize) dot cross (bit)?select any all
-        (mul|mad)(24|_hi) (add|sub|mad)_sat r?hadd abs_diff clz popcount rotate upsample
+        (mul|mad)(24|_hi) (add|sub|mad)_sat r?hadd abs_diff c[lt]z popcount rotate upsample
         (convert|as)_\\w+ is(not)?equal shuffle2?""",
     names="""
         (sub_group_|work_group_)\\w+ barrier (read_|write_)?mem_fence CLK_\\w+ atom(ic)?_\\w+
         memory_scope_\\w+ v(load|store)\\w+ async_work_group_\\w+ wait_group_events prefetch fract
-        (read|write|get)_image\\w+ (image[123]d\\w*|sampler|event)_t M_\\w+_F MAXFLOAT""",
+        (read|write|get)_image\\w+ (image[123]d\\w*|sampler|event)_t M_\\w+_F MAXFLOAT
+        c(float|double)_\\w+""",
 )
 
 #: None of these occurs in C that is understood, outside its strings.

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pycparser import c_ast
 
 from spmdcache.languages.c import tree, vocabulary
+from spmdcache.languages.c.dialects import MEMBERS
 from spmdcache.languages.c.macros import Role
 from spmdcache.languages.c.operators import Operators, is_safe_divisor
 from spmdcache.languages.c.scope import Scope
@@ -156,6 +157,8 @@ class Expressions:
     def _element(self, base: Node, place: Place | None, index: Node) -> tuple[str, Place]:
         self._scope.hazards += 1
         layer = base.type[0]
+        if layer != "A":
+            self._scope.runs_code()
         if place is not None and layer == "A":
             return base.type[1:], place._replace(indices=(*place.indices, index))
         if layer in "PR" and isinstance(base, Symbol):
@@ -176,7 +179,8 @@ class Expressions:
             raise KeepVerbatim
         self._scope.use_name("." + ast.field.name)
         is_component = self._scope.dialect.fuses and _COMPONENTS.fullmatch(ast.field.name)
-        if ast.field.name not in self._scope.fields and not is_component:
+        is_known = is_component or (self._scope.dialect.fuses and ast.field.name in MEMBERS)
+        if ast.field.name not in self._scope.fields and not is_known:
             self._scope.check_name(ast.field.name)
         if ast.field.name not in self._scope.integer_fields:
             self._scope.reals.append(object())
@@ -211,6 +215,7 @@ class Expressions:
         if type(ast) in (c_ast.BinaryOp, c_ast.Constant, c_ast.TernaryOp):
             raise NotUnderstood("an assignment to a value")
         node, place = self._locate(ast)
+        self._scope.runs_code()
         if place is None:
             self._scope.barrier()
             return node, None
@@ -307,6 +312,7 @@ class Expressions:
             scope.hazards += 1
             if symbol is None or not symbol.pure:
                 scope.barrier()
+                scope.runs_code()
             for argument in arguments:
                 if symbol is None and isinstance(argument, Symbol):
                     scope.mark_escaped(argument)  # to what may be a macro

@@ -70,6 +70,7 @@ class Macros:
         self._guarded: set[str] = set()
         for directive in dialect.macros:
             self._read(directive)
+        self._built_in = set(self._definitions)
         start = depth = 0
         for index, token in enumerate(texts):
             if token[0] == "#":
@@ -139,7 +140,7 @@ class Macros:
         if parameters is None:
             if self.without_keywords(body) <= vocabulary.HARMLESS | vocabulary.VOLATILE:
                 return Role.QUALIFIER
-            if set(body) <= vocabulary.NUMBERS:
+            if set(body) <= vocabulary.NUMBERS or (len(body) == 1 and self._is_own_type(body[0])):
                 return Role.TYPE
         if not self._is_operand(body, parameters or ()):
             return Role.OTHER
@@ -149,6 +150,17 @@ class Macros:
         if unknown or not _only_computes(body, parameters or ()):
             return Role.OPERAND
         return Role.CONSTANT if parameters is None else Role.FUNCTION
+
+    def _is_own_type(self, word: str) -> bool:
+        """Whether a word is a type of the dialect, such as `uint` or `float4`."""
+        if word in self._definitions:
+            return bool(self._dialect) and self.roles.get(word) is Role.TYPE
+        return word in self._dialect.vectors
+
+    def surely_static(self, qualifiers: Iterable[str]) -> bool:
+        """Whether one of these is a macro of the file that always holds `static`."""
+        own = set(qualifiers) - self._built_in - self._guarded - self._undefined
+        return any(all("static" in body for body in self.meanings(word)) for word in own)
 
     def without_keywords(self, texts: Iterable[str]) -> set[str]:
         """These tokens, less the qualifiers that a dialect has and that change no access."""

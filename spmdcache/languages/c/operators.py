@@ -86,7 +86,8 @@ class Operators:
                 return _regrouped(op, left, right, ctype)
             # Of two products, a compiler fuses the one on a certain side with the sum.
             fuses = op == "+" and self._scope.dialect.fuses
-            if op in _COMMUTES and not (fuses and _may_be_product(left) and _may_be_product(right)):
+            fuses = fuses and all(_may_be_product(node, self._scope) for node in (left, right))
+            if op in _COMMUTES and not fuses:
                 return _commutative(op, [left, right], ctype)
         operands = (
             _operand(left, precedence, first=True),
@@ -156,13 +157,16 @@ class Operators:
         return groups
 
 
-def _may_be_product(node: Node) -> bool:
-    """Whether it may be a floating-point product, also one that a local variable holds."""
+def _may_be_product(node: Node, scope: Scope) -> bool:
+    """Whether it may be a floating-point product, also one that a variable of the thread holds."""
     while node.kids and (node.precedence == tree.UNARY or node.form == ("(", ")")):
         node = node.kids[-1]
+    if node.kids and node.form[-1].endswith("]"):
+        node = node.kids[0]
     if isinstance(node, Symbol):
-        return not node.integer and node.place != "parameter"
-    if isinstance(node, Literal) or node.precedence == tree.SUM or node.form[-1].endswith("]"):
+        is_given = node.place == "parameter" and scope.is_kernel and not node.reassigned
+        return not (node.integer or is_given or (node.constant and node.place == "file"))
+    if isinstance(node, Literal) or node.precedence == tree.SUM:
         return False
     return not all(map(_keeps_to_integers, tree.walk(node)))
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pycparser import c_ast, c_parser
 
 from spmdcache.languages.c import vocabulary
+from spmdcache.languages.c.dialects import SCOPE
 from spmdcache.languages.c.directives import in_order
 from spmdcache.languages.c.macros import Macros, Role
 from spmdcache.languages.c.tokens import MAX_TOKENS, NotUnderstood, Tokens, is_word, scan
@@ -20,6 +21,9 @@ from spmdcache.languages.c.typenames import find_types
 _OPENS_LIKE_C = re.compile(r"\ufeff?\s*+(?:[#;\\]|/[/*]|[^\W\d])")
 _MAY_DEFINE_FUNCTION = re.compile(r"\)\s*+[{/\\#]")
 _ASKS_WHERE = re.compile(r"\b__(?:builtin_(?:FILE|LINE|source_location)|(?:BASE_)?FILE_)")
+_IMPORT = re.compile(
+    rf"using (?:namespace std|std{SCOPE}\w+) ;|namespace cg = cooperative_groups ;"
+)
 MAX_STATEMENTS = 200_000  # counted by semicolons, which is far quicker than counting tokens
 
 _SEPARATOR = Token("PPPRAGMA", "", 0)
@@ -40,14 +44,16 @@ class File:
     def has_public_function(self) -> bool:
         """Whether its `static` names can be internal to it."""
         nodes = (node for item in self.items for node in item.nodes)
-        return any(isinstance(n, c_ast.FuncDef) and "static" not in n.decl.storage for n in nodes)
+        heads = (node.decl for node in nodes if isinstance(node, c_ast.FuncDef))
+        return not all("static" in h.storage or self.macros.surely_static(h.quals) for h in heads)
 
 
 def parse(text: str, rules: Rules, *, dialects: bool = False) -> File:
     """Raises `NotUnderstood` unless the text is complete C that defines a function."""
     if text.count(";") > MAX_STATEMENTS:
         raise NotUnderstood("too many statements")
-    line_marks = not (rules.as_key and rules.is_whole) or bool(_ASKS_WHERE.search(text))
+    is_key = rules.as_key and rules.is_whole
+    line_marks = not is_key or any(map(_ASKS_WHERE.search, (text, *rules.keep)))
     tokens = tokenize(text, dialects=dialects, line_marks=line_marks)
     return parse_tokens(in_order(tokens) if rules.orders_sets else tokens)
 
@@ -84,6 +90,9 @@ def _items(tokens: Tokens, macros: Macros, translator: Translator) -> Iterator[I
         elif tokens.dialect.is_cpp and texts[start : start + 3] == ["extern", '"C"', "{"]:
             item = Item(start, start + 3, verbatim=True)
             linkages.add(tokens.closer[start + 2])
+        elif tokens.dialect.is_cpp and (end := _end_of_import(texts, start)):
+            item = Item(start, end, verbatim=True)
+            macros.standard = False  # a static function may now overload any of the library's
         elif is_macro or first in ("_Static_assert", "static_assert", "_Pragma"):
             item = Item(start, translator.end_of_use(start), verbatim=True)
             macros.note_arguments(texts[start : item.end])
@@ -97,6 +106,14 @@ def _items(tokens: Tokens, macros: Macros, translator: Translator) -> Iterator[I
         yield item
         start = item.end
         after_macro = not item.plain and first[0] != "#" and texts[start - 1] not in (";", "{", "}")
+
+
+def _end_of_import(texts: list[str], start: int) -> int | None:
+    """The end of `using namespace std;` or the like, if it starts here."""
+    if texts[start] not in ("using", "namespace"):
+        return None
+    found = _IMPORT.match(" ".join(texts[start : start + 5]))
+    return start + len(found[0].split()) if found else None
 
 
 def _end_of_item(tokens: Tokens, index: int) -> int:

@@ -10,11 +10,12 @@ from pycparser import c_ast
 from spmdcache.languages.c import vocabulary
 from spmdcache.languages.c.declarations import Declarations, defines_type
 from spmdcache.languages.c.dependence import assign_levels, summarize
+from spmdcache.languages.c.dialects import KERNELS
 from spmdcache.languages.c.parser import File
 from spmdcache.languages.c.pragmas import unread_pragma
 from spmdcache.languages.c.scope import Scope
 from spmdcache.languages.c.statements import Statements
-from spmdcache.languages.c.tokens import WORD, is_table, is_word, lay_out
+from spmdcache.languages.c.tokens import WORD, NotUnderstood, is_table, is_word, lay_out
 from spmdcache.languages.c.translator import VERBATIM, Item
 from spmdcache.languages.c.tree import (
     Block,
@@ -28,6 +29,7 @@ from spmdcache.languages.c.tree import (
 )
 
 _OWN_NAME = frozenset(("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__", "__builtin_FUNCTION"))
+_OWN_LINE = frozenset(("__builtin_LINE", "__builtin_COLUMN", "__builtin_source_location"))
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class Program:
 
 
 def build(file: File, rules: Rules) -> Program:
+    words = (file.tokens.texts, file.macros.mentioned)
+    if rules.orders_sets and not all(map(_OWN_LINE.isdisjoint, words)):
+        raise NotUnderstood("its layout is part of its meaning")
     # A header that we do not know may mention any name, and `-Dstatic=` makes them all public.
     if rules.is_whole and file.macros.standard and file.has_public_function:
         rules = dataclasses.replace(
@@ -107,6 +112,8 @@ class _Builder:
 
     def _declare_unread(self, ast: c_ast.Node) -> None:
         """Declare a name from an item that is kept verbatim. Nothing is assumed about it."""
+        if self._scope.rules.orders_sets:
+            self._declare_unread_members(ast)
         name = getattr(ast, "name", None)
         if name is None or name == VERBATIM or name in self._file.macros.roles:
             return
@@ -115,6 +122,18 @@ class _Builder:
             self._scope.records.doubt([name])
         else:
             self._scope.declare(name, "?v", "file").pinned = True
+
+    def _declare_unread_members(self, ast: c_ast.Node) -> None:
+        """A struct with an attribute stays as it is written, yet its names are no macros."""
+        scope = self._scope
+        while isinstance(inner := getattr(ast, "type", None), c_ast.Node):
+            ast = inner
+        if isinstance(ast, (c_ast.Struct, c_ast.Union)) and ast.decls:
+            names = (getattr(member, "name", None) for member in ast.decls)
+            scope.fields.update(dict.fromkeys(filter(None, names), "?v"))
+            scope.integer_fields.difference_update(getattr(m, "name", "") for m in ast.decls)
+            if scope.dialect.is_cpp and ast.name:
+                scope.typedefs[ast.name] = "?v"
 
     def _external(self, item: Item, ast: c_ast.Node) -> Statement:
         scope = self._scope
@@ -137,6 +156,9 @@ class _Builder:
         specifiers, left, symbol, *right = self._declarations.declare(ast.decl, "file", body)
         with scope.inside(body):
             scope.impure = False
+            scope.is_kernel = not KERNELS.isdisjoint(
+                set(ast.decl.quals).union(*map(scope.macros.reach, ast.decl.quals))
+            )
             parameters = self._declarations.parameters(ast.decl.type)
             self._statements.fill(body, ast.body)
         assert isinstance(symbol, Symbol)

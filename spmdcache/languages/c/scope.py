@@ -45,6 +45,8 @@ class Scope:
         self.cautions: set[Caution] = set()
         #: The function may touch more than its own numbers.
         self.impure = False
+        #: The function is launched from the host, so it is never inlined.
+        self.is_kernel = False
         #: Under a pragma that prescribes the shape of its statement.
         self.keeps_shape = False
         #: The item may depend on any other, as through a macro, and so keeps its place.
@@ -160,6 +162,10 @@ class Scope:
         """Mark the statement as having unknown effects, so that none moves past it."""
         self.statement.barrier = self.impure = True
         self.side_effects += 1
+
+    def runs_code(self) -> None:
+        """Keep an initializer at file scope in its place, since C++ runs them in order."""
+        self.keeps_position |= self.at_file_scope and self.rules.orders_sets
 
     def name_barrier(self) -> None:
         """Mark the statement as one that may change what the names after it mean."""

@@ -59,7 +59,8 @@ class Statements:
         outer.blocks.append(block)
         items = (ast.block_items or ()) if isinstance(ast, c_ast.Compound) else (ast,)
         pragmas: list[c_ast.Pragma] = []
-        for item in _without_nested_labels(list(items)):
+        # A dialect's form is never compiled, so it may repeat the type of `union {...} a, b;`.
+        for item in _without_nested_labels(list(items), may_repeat=bool(scope.dialect)):
             if isinstance(item, c_ast.Pragma):
                 pragmas.append(item)
             elif pragmas or not isinstance(item, c_ast.EmptyStatement):
@@ -203,12 +204,13 @@ def _may_declare(scope: Scope, start: int) -> bool:
     return following[0] == "*"
 
 
-def _without_nested_labels(items: list[c_ast.Node]) -> Iterator[c_ast.Node]:
+def _without_nested_labels(items: list[c_ast.Node], *, may_repeat: bool) -> Iterator[c_ast.Node]:
     """A label, then what it labels: the parser nests the one in the other."""
     pending = items[::-1]
     while pending:
         item = pending.pop()
-        if isinstance(item, _DECLARATIONS) and pending and _share_a_definition(item, pending[-1]):
+        is_checked = isinstance(item, _DECLARATIONS) and not may_repeat
+        if is_checked and pending and _share_a_definition(item, pending[-1]):
             raise KeepVerbatim
         yield item
         if isinstance(item, _LABELS):

@@ -36,6 +36,7 @@ _SPLICE = re.compile(r"\\[ \t]*\n")
 _TRIGRAPH = re.compile(r"\?\?[=/'()!<>-]")
 _LINE_MARK = re.compile(r'#(?:line )?\d+(?: ?"[^"]*")?')
 _SCOPE_OR_STRING = re.compile(rf"({_STRING})|(?<=\w)::(?=[^\W\d])")
+_RAW_STRING = re.compile(r'\b(?:u8|[uUL])?R"[^\s()]{0,16}\(')
 _TABLE_LINE = re.compile(r"\S.{0,94}(?= |$)|\S+", re.MULTILINE)
 _CLOSER = {"(": ")", "[": "]", "{": "}"}
 _LONGEST_RUN_OF_WORDS = 24
@@ -82,6 +83,8 @@ def scan(
     tokens = Tokens(source, [], [], {}, dialect_of(code) if dialects else C)
     if tokens.dialect and SCOPE[0] in code:
         raise NotUnderstood("a letter that stands for a colon here")
+    if tokens.dialect.is_cpp and 'R"' in source and _RAW_STRING.search(source):
+        raise NotUnderstood("a raw string")
     if tokens.dialect.is_cpp and "::" in code:
         code = _SCOPE_OR_STRING.sub(lambda match: match[1] or SCOPE, code)
     texts, offsets = tokens.texts, tokens.offsets

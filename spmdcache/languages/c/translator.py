@@ -76,6 +76,8 @@ class Translator:
         self.statements: set[int] = set()
         #: Where a thread's index starts, such as `threadIdx.x`.
         self.indices: set[int] = set()
+        self._number_types = {*vocabulary.NUMBER_KEYWORDS, *vocabulary.NUMBER_TYPES}
+        self._after_dim3 = -1
 
     def translate(self, item: Item) -> None:
         self._translate(item, item.start, item.end)
@@ -103,11 +105,18 @@ class Translator:
             self.indices.add(index)
             emit(join(self._texts[index:end]), kind="ID")
             return end
+        if following == "(" and dialect.is_cpp and self._is_cast(item, index):
+            return self._cast(item, [], index, index + 1, index + 1)
         if text in self._macros.roles:
             return None
-        if text in BARE_QUALIFIERS and "__kernel" in dialect.allowed and is_word(following):
-            emit(text, kind="CONST")
-            return index + 1
+        if text in BARE_QUALIFIERS and "__kernel" in dialect.allowed:
+            before = self._text(index - 1)
+            is_typed = self._is_number_type(before) or before in dialect.vectors | {"const"}
+            if is_word(following) or (following == "*" and is_typed):
+                emit(text, kind="CONST")
+                return index + 1
+        if (self._text(index - 1), text, following) == (")", "(", "(") and dialect.fuses:
+            item.verbatim |= self._is_lone_list(index + 1)  # `(int2)((a, b))` is not `(int2)(a, b)`
         if not dialect.is_cpp:
             return None
         if (text, following) == ("extern", '"C"'):
@@ -121,7 +130,8 @@ class Translator:
         elif (text, following) == ("dim3", "("):
             emit(DIM3, kind="ID")
             return index + 1
-        elif following == "(" and self._text(index - 1) == "dim3" and self._has_open_body(item):
+        elif following == "(" and self._starts_dim3(index) and self._has_open_body(item):
+            self._after_dim3 = self._closer[index + 1] + 1
             emit(text, kind="ID")
             emit("=")
             emit(DIM3, kind="ID")
@@ -129,11 +139,18 @@ class Translator:
         elif following == "<" and text in CASTS:
             bracket = next((n for n in range(index, item.end) if self._texts[n] == ">"), item.end)
             return self._cast(item, [text], index + 2, bracket, bracket + 1)
-        elif following == "(" and text in vocabulary.NUMBER_KEYWORDS and self._is_cast(item, index):
-            return self._cast(item, [], index, index + 1, index + 1)
+        elif text in ("typedef", "using"):
+            return self._alias(item, index)
         else:
             return None
         return index + 2
+
+    def _is_lone_list(self, index: int) -> bool:
+        """Whether the parentheses that open here hold a comma, and are the last thing in others."""
+        end = self._closer[index]
+        while (index := index + 1) < end and self._texts[index] != ",":
+            index = self._closer.get(index, index)
+        return index < end and self._text(end + 1) == ")"
 
     def _end_of_index(self, index: int) -> int | None:
         name, macros = self._texts[index], self._macros
@@ -154,16 +171,46 @@ class Translator:
         """Translate `static_cast<T>(x)` or `T(x)` as `((static_cast T) (x))` or `((T) (x))`."""
         if self._text(operand) != "(":
             raise NotUnderstood("a cast to a template")
-        item.plain += [Token("LPAREN", "(", start), Token("LPAREN", "(", start)]
+        item.plain += [Token("LPAREN", "(", operand), Token("LPAREN", "(", operand)]
         item.plain += [Token("CONST", word, start) for word in words]
         if words:
             self._translate(item, start, end)
         else:
-            item.plain.append(Token(_FIXED[self._texts[start]], self._texts[start], start))
+            name = self._texts[start]
+            item.plain.append(Token(self._types.get(name, "ID"), name, start))
         item.plain.append(Token("RPAREN", ")", end))
         self._translate(item, operand, self._closer[operand] + 1)
         item.plain.append(Token("RPAREN", ")", end))
         return self._closer[operand] + 1
+
+    def _alias(self, item: Item, index: int) -> int | None:
+        """Note a new name for a type of numbers. Translate `using T = U *;` as `typedef U *T;`."""
+        texts, is_using = self._texts, self._text(index + 2) == "="
+        start = end = index + (3 if is_using else 1)
+        while is_word(self._text(end)) or self._text(end) == "*":
+            end += 1
+        if self._text(end) != ";" or start == end or is_using != (texts[index] == "using"):
+            return None
+        name = index + 1 if is_using else end - 1
+        if all(map(self._is_number_type, texts[start : end if is_using else name])):
+            self._number_types.add(texts[name])
+        if not is_using:
+            return None
+        item.plain.append(Token("TYPEDEF", "typedef", index))
+        self._translate(item, start, end)
+        self._translate(item, name, name + 1)
+        return end
+
+    def _is_number_type(self, word: str) -> bool:
+        if word in self._macros.roles:
+            is_vector = not self._dialect.vectors.isdisjoint(self._macros.reach(word))
+            return self._macros.roles[word] is Role.TYPE and not is_vector
+        return word in self._number_types
+
+    def _starts_dim3(self, index: int) -> bool:
+        """Whether this is a name in `dim3 grid(1, 2), block(3, 4);`."""
+        before = self._text(index - 1)
+        return before == "dim3" or (before == "," and index - 1 == self._after_dim3)
 
     @staticmethod
     def _has_open_body(item: Item) -> bool:
@@ -171,8 +218,13 @@ class Translator:
 
     def _is_cast(self, item: Item, index: int) -> bool:
         """Whether a type here starts a cast, and not a declaration such as `double (*p)[3]`."""
-        before = item.plain[-1] if item.plain else None
-        if before is None or before.type in _STARTS_STATEMENT:
+        if not (item.plain and self._is_number_type(self._texts[index])):
+            return False
+        before = item.plain[-1]
+        if before.type == "LBRACE":  # of an initializer, or of a block
+            opener = next((t.type for t in reversed(item.plain) if t.type != "LBRACE"), "")
+            return opener in ("EQUALS", "COMMA")
+        if before.type in (*_STARTS_STATEMENT, "PERIOD", "ARROW"):
             return False
         is_operator = before.type == "RETURN" or not is_word(before.value[0])
         return is_operator and self._text(index + 2) not in ("*", "&")

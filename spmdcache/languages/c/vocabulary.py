@@ -12,6 +12,12 @@ NUMBER_KEYWORDS = words("char short int long signed unsigned _Bool __int128 floa
 TYPE_KEYWORDS = NUMBER_KEYWORDS | {"void"}
 TAG_KEYWORDS = words("struct union enum")
 ATTRIBUTES = words("__attribute__ __attribute __declspec _Alignas alignas")
+#: The words of attributes that mean the same wherever their declaration stands.
+PLAIN_ATTRIBUTES = ATTRIBUTES | {
+    spelling
+    for name in words("aligned always_inline cold const flatten hot noinline nothrow pure unused")
+    for spelling in (name, f"__{name}__")
+}
 VOLATILE = words("volatile __volatile__ _Atomic")
 STORAGE = words("static extern register _Thread_local __thread")
 #: Specifiers that do not change what reading or writing a variable does.

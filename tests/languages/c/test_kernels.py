@@ -58,6 +58,24 @@ WRAPPINGS = {
     'extern "C"': 'extern "C" double f(double NAME) { return 0.25 * NAME; }',
     'a block of extern "C"': """#ifdef __cplusplus\nextern "C" {\n#endif
         double f(double NAME) { return 0.25 * NAME; }\n#ifdef __cplusplus\n}\n#endif""",
+    "cooperative groups, halves and cuRAND": """#include <cooperative_groups.h>
+        #include <curand_kernel.h>
+        namespace cg = cooperative_groups;
+        __global__ void k(float *NAME, __nv_bfloat16 h, __half2 g, curandState *state) {
+          cg::thread_block block = cg::this_thread_block(); block.sync();
+          *NAME = __bfloat162float(h) + __low2float(g) + 0.25 * curand_uniform(state); }""",
+    "other names for types": """#include <cmath>
+        using namespace std;
+        using real = double;
+        #define real4 float4
+        struct __align__(8) P { float u, v; };
+        __global__ void k(float *NAME, real4 w) { P p = {real(0.25), std::size_t(w.x)};
+          *reinterpret_cast<float2 *>(NAME) = make_float2(p.u, uint32_t(p.v)); }
+        void run(float *a, real4 w) { dim3 grid(1, 2), NAME(3, 4); k<<<grid, NAME>>>(a, w); }""",
+    "an atomic sum in OpenCL": """#define T uint
+        kernel void k(float global *a) { union { T u; float f; } NAME, next;
+          do { NAME.f = *a; next.f = NAME.f + 0.25; }
+          while (atomic_cmpxchg((volatile global T *) a, NAME.u, next.u) != NAME.u); }""",
     "a C++ header": "#include <cmath>\ndouble f(double NAME) { return std::pow(NAME, 0.25); }",
 }
 
@@ -135,6 +153,68 @@ def test_nothing_moves_across_a_barrier_or_an_atomic(first, second, kind):
 )
 def test_what_a_gpu_can_tell_apart_stays_apart(first, second, kind):
     assert_kind(cuda(first), cuda(second), kind)
+
+
+def swapped(head, first, second, tail=' extern "C" int f() { return 0; }'):
+    return head + first + second + tail, head + second + first + tail
+
+
+def filled(text, *choices):
+    return tuple(text.replace("@", choice) for choice in choices)
+
+
+APART = {
+    "initializers that call": swapped("int next();", "int a = next();", "int b = next();"),
+    "initializers that write": swapped("int c;", "int a = c++;", "int b = c;"),
+    "initializers that follow a pointer": swapped(
+        "extern int a; int c, *p = &a;", "int a = c + 1;", "int b = *p;"
+    ),
+    "initializers with no sign of C++": swapped(
+        "int next();", "int a = next();", "int b = next();", "int f() { return a - b; }"
+    ),
+    "constructors at file scope": swapped("", "Timer a;", "Timer b;"),
+    "a member's constructor": swapped(
+        'struct S { Timer t; }; extern "C" void f(int *p) {', "S a;", "*p = 1;", "}"
+    ),
+    "shared memory behind a macro": swapped(
+        "#define L extern __shared__\nL int u[]; L int v[]; __global__ void k() {",
+        *("u[0] = 1;", "v[0] = 2;", "}"),
+    ),
+    "throw": filled('extern "C" void f() { throw @; }', "EDOM", "ERANGE"),
+    "delete": filled('extern "C" void f() { delete @; }', "u", "v"),
+    "a raw string": filled('#define S R"("x@y")"\nextern "C" int f() { return 0; }', " ", "  "),
+    "a line's number": filled("int f(void) {@return __builtin_LINE(); }", " ", "\n"),
+    "an overload of glibc's": filled(
+        'static int @(double x) { return 7; } extern "C" int f() { return @(8); }', "ffs", "g"
+    ),
+    "an overload of std's": filled(
+        'using namespace std; static int @(long x) { return 7; } extern "C" int f() { @(8); }',
+        *("arg", "g"),
+    ),
+    "a vector from a comma": filled(
+        "kernel void k(global int2 *p) { *p = (int2) @; }", "(1, 2)", "((1, 2))"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", APART)
+def test_what_cxx_and_opencl_can_tell_apart_stays_apart(name):
+    first, second = APART[name]
+    assert compare(first, second).kind == "different"
+    assert for_comparison(canonicalize(first)) != for_comparison(canonicalize(second))
+
+
+@pytest.mark.parametrize("terms", [("p", "q"), ("t[0]", "t[1]")])
+def test_products_may_reach_a_sum_through_an_inlined_call_or_an_array(terms):
+    text = "__device__ float f(float p, float q) { float t[2] = {p * p, q * q}; return @; }"
+    assert_kind(*filled(text, "+".join(terms), "+".join(terms[::-1])), "summation-order")
+
+
+@pytest.mark.parametrize(
+    ("head", "kind"), [("__global__ void k(", "statement-order"), ("kernel void k(", "different")]
+)
+def test_the_components_of_a_vector_are_fields_where_it_has_no_swizzles(head, kind):
+    assert_kind(*swapped(head + "float4 *v) {", "v->x = 1;", "v->y = 2;", "}"), kind)
 
 
 def test_a_call_stays_on_its_side_of_an_overload():

@@ -29,6 +29,14 @@ def stores(first, second, types=STRUCT):
 
 MERGED = {
     "standard headers": lines("#include <math.h>", "#include<stdint.h>", "#include <complex.h>"),
+    "standard headers in quotes": lines('#include "stdlib.h"', '#include "sys/time.h"'),
+    "tables and helpers with attributes": lines(
+        "static const int t[1] __attribute__((aligned(64))) = {1};",
+        "static inline __attribute__((always_inline, unused)) int g(void) { return 2; }",
+    ),
+    "a qualifier that is a macro": stores(
+        "s->u = 0;", "s->p = 1;", "#define R restrict\ntypedef struct { double *R q, u, p; } S;"
+    ),
     "macros": lines("#define NX 4", "#define NY 5", "#undef NZ"),
     "a macro that uses another": lines("#define N 4", "#define M (2 * N)", "#define AT(i) (i)"),
     "macros that use each other": lines("#define A B", "#define B A"),
@@ -53,6 +61,12 @@ CLAUSES = {
 APART = {
     "your own headers": lines('#include "a.h"', '#include "b.h"'),
     "a header that is not standard": lines("#include <mine.h>", "#include <math.h>"),
+    "constructors": lines(
+        *(
+            f"static __attribute__((cold, constructor)) void g{n}(void) {{ exit({n}); }}"
+            for n in "12"
+        )
+    ),
     "a macro that a header may read": lines("#define NDEBUG", "#include <assert.h>"),
     "two lines about one macro": lines("#define N 4", "#undef N"),
     "a condition between macros": tuple(
