@@ -83,6 +83,8 @@ class Declarations:
             ctype = ctype.removesuffix("v") + "v"  # all such arrays are one, whatever their names
         elif place in ("local", "counter") and ("extern" in self._storage(ast) or ctype[0] == "F"):
             raise KeepVerbatim  # another name for something at file scope
+        if self._scope.file.has_references:
+            ctype = ctype.removesuffix("v") + "v"
         if place == "local":
             self._check_first_words(ast)
         symbol = self._symbol(ast, ctype, place)
@@ -278,6 +280,8 @@ class Declarations:
     def _suffix(self, ast: c_ast.Node) -> list[str | Node]:
         """A list of parameters, or an array's bound."""
         if isinstance(ast, c_ast.FuncDecl):
+            if self._scope.dialect.is_cpp and ast.args and any(map(self._may_be_value, ast.args)):
+                raise KeepVerbatim
             with self._scope.inside(Block()):
                 return [self.parameters(ast)]
         if not isinstance(ast, c_ast.ArrayDecl):
@@ -290,6 +294,13 @@ class Declarations:
         bound = self.expressions.argument(ast.dim)
         opening = f"[{words} " if words else "["
         return [opening, bound.form[0] if isinstance(bound, Literal) else bound, "]"]
+
+    def _may_be_value(self, parameter: c_ast.Node) -> bool:
+        """Whether this may be no parameter, but the product in `int y(N * x);`."""
+        layer = getattr(parameter, "type", None)
+        if not (isinstance(layer, c_ast.PtrDecl) and self._scope.lookup(parameter.name or "")):
+            return False
+        return self._may_be_class(layer.type.type)
 
     def _specifiers(self, ast: c_ast.Node, base: str) -> str:
         """Sort specifiers: macros and attributes, storage, qualifiers, type."""

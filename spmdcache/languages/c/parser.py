@@ -39,6 +39,8 @@ class File:
     statements: set[int]
     #: Where a thread's index starts.
     indices: set[int]
+    #: Then any call may take a variable's address, and any name may be another's.
+    has_references: bool
 
     @property
     def has_public_function(self) -> bool:
@@ -74,8 +76,8 @@ def parse_tokens(tokens: Tokens) -> File:
     functions = [n for item in items for n in item.nodes if isinstance(n, c_ast.FuncDef)]
     if not functions or not all(map(_is_modern, functions)):
         raise NotUnderstood("defines no function")
-    verbatim, statements = translator.verbatim, translator.statements
-    return File(tokens, macros, items, verbatim, statements, translator.indices)
+    found = translator.verbatim, translator.statements, translator.indices
+    return File(tokens, macros, items, *found, translator.has_references)
 
 
 def _items(tokens: Tokens, macros: Macros, translator: Translator) -> Iterator[Item]:

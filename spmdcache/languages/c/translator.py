@@ -78,6 +78,7 @@ class Translator:
         self.indices: set[int] = set()
         self._number_types = {*vocabulary.NUMBER_KEYWORDS, *vocabulary.NUMBER_TYPES}
         self._after_dim3 = -1
+        self.has_references = False
 
     def translate(self, item: Item) -> None:
         self._translate(item, item.start, item.end)
@@ -116,7 +117,9 @@ class Translator:
                 emit(text, kind="CONST")
                 return index + 1
         if (self._text(index - 1), text, following) == (")", "(", "(") and dialect.fuses:
-            item.verbatim |= self._is_lone_list(index + 1)  # `(int2)((a, b))` is not `(int2)(a, b)`
+            # `(int2)((a, b))` is not `(int2)(a, b)`.
+            is_lone = self._closer[index + 1] + 1 == self._closer[index]
+            item.verbatim |= is_lone and self._is_list(index + 1)
         if not dialect.is_cpp:
             return None
         if (text, following) == ("extern", '"C"'):
@@ -139,18 +142,23 @@ class Translator:
         elif following == "<" and text in CASTS:
             bracket = next((n for n in range(index, item.end) if self._texts[n] == ">"), item.end)
             return self._cast(item, [text], index + 2, bracket, bracket + 1)
+        elif text == "&" and self._is_reference(item, index):  # read as a pointer, qualified `&`
+            self.has_references = True
+            emit("*")
+            emit("&", kind="CONST")
+            return index + 1
         elif text in ("typedef", "using"):
             return self._alias(item, index)
         else:
             return None
         return index + 2
 
-    def _is_lone_list(self, index: int) -> bool:
-        """Whether the parentheses that open here hold a comma, and are the last thing in others."""
+    def _is_list(self, index: int) -> bool:
+        """Whether the parentheses that open here hold a comma of their own."""
         end = self._closer[index]
         while (index := index + 1) < end and self._texts[index] != ",":
             index = self._closer.get(index, index)
-        return index < end and self._text(end + 1) == ")"
+        return index < end
 
     def _end_of_index(self, index: int) -> int | None:
         name, macros = self._texts[index], self._macros
@@ -207,6 +215,22 @@ class Translator:
             return self._macros.roles[word] is Role.TYPE and not is_vector
         return word in self._number_types
 
+    def _is_reference(self, item: Item, index: int) -> bool:
+        """Whether this `&` declares a parameter, or is that of a statement `T &name = ...`."""
+        start = index
+        while is_word(self._text(start - 1)) or self._text(start - 1) == "*":
+            start -= 1
+        if not (is_word(self._text(start)) and is_word(self._text(index + 1))):
+            return False
+        before, after = self._text(start - 1), self._text(index + 2)
+        if after == "=":
+            return before in (";", "{", "}") and start > item.start
+        if before not in ("(", ",") or after not in (",", ")"):
+            return False
+        if any(token.type in ("LBRACE", "EQUALS") for token in item.plain):
+            return False
+        return sum((t.value in ("(", "[")) - (t.value in (")", "]")) for t in item.plain) == 1
+
     def _starts_dim3(self, index: int) -> bool:
         """Whether this is a name in `dim3 grid(1, 2), block(3, 4);`."""
         before = self._text(index - 1)
@@ -218,7 +242,9 @@ class Translator:
 
     def _is_cast(self, item: Item, index: int) -> bool:
         """Whether a type here starts a cast, and not a declaration such as `double (*p)[3]`."""
-        if not (item.plain and self._is_number_type(self._texts[index])):
+        if not (item.plain and self._is_number_type(self._texts[index])) or self._is_list(
+            index + 1
+        ):
             return False
         before = item.plain[-1]
         if before.type == "LBRACE":  # of an initializer, or of a block

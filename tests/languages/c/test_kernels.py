@@ -64,6 +64,10 @@ WRAPPINGS = {
         __global__ void k(float *NAME, __nv_bfloat16 h, __half2 g, curandState *state) {
           cg::thread_block block = cg::this_thread_block(); block.sync();
           *NAME = __bfloat162float(h) + __low2float(g) + 0.25 * curand_uniform(state); }""",
+    "references": """struct P { float u; };
+        __device__ void f(const float3 &NAME, P &p, float *&out) { *out = NAME.x + p.u; }
+        __global__ void k(float3 *a, P *p, float *b, int n) { const auto &NAME = a[n & n];
+          float &r = b[0]; f(NAME, *p, b); r *= 0.25; }""",
     "other names for types": """#include <cmath>
         using namespace std;
         using real = double;
@@ -180,6 +184,17 @@ APART = {
         "#define L extern __shared__\nL int u[]; L int v[]; __global__ void k() {",
         *("u[0] = 1;", "v[0] = 2;", "}"),
     ),
+    "a reference": swapped('extern "C" int f(int x) { int &r = x;', "r = 1;", "x = 2;", "}"),
+    "a reference and a copy": filled(
+        'extern "C" void f(int x) { int &a = x@ b = x; }', ",", "; int &"
+    ),
+    "an address that a call takes": swapped(
+        'int *at(int &x) { return &x; } extern "C" int f(int x) { int *p = at(x);',
+        *("*p = 1;", "x = 2;", "return x; }"),
+    ),
+    "an initializer in parentheses": filled(
+        'int u, v; int y(EDOM * @); extern "C" int f() { return y; }', "u", "v"
+    ),
     "throw": filled('extern "C" void f() { throw @; }', "EDOM", "ERANGE"),
     "delete": filled('extern "C" void f() { delete @; }', "u", "v"),
     "a raw string": filled('#define S R"("x@y")"\nextern "C" int f() { return 0; }', " ", "  "),
@@ -233,10 +248,9 @@ def test_a_kernel_keeps_the_name_that_it_is_looked_up_by():
         "template <typename T> __global__ void k(T *NAME) { *NAME = 1; }",
         "__device__ float2 operator+(float2 NAME, float2 b) { return NAME; }",
         "struct F { __device__ int operator()(int NAME) { return NAME; } };",
-        "__device__ void f(double &NAME) { NAME = 1; }",
     ],
 )
-def test_templates_operators_and_references_are_not_understood(text):
+def test_templates_and_operators_are_not_understood(text):
     assert_kind(text.replace("NAME", "u"), text.replace("NAME", "v"), "different")
 
 
