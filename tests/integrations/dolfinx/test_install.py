@@ -52,6 +52,14 @@ def test_an_unseen_host_with_another_seam_is_refused_and_left_alone(
     assert dolfinx.jit.ffcx_jit is original
 
 
+def test_an_unseen_host_with_the_same_seams_runs_with_one_warning(monkeypatch, caplog):
+    monkeypatch.setattr("dolfinx.__version__", "0.12.0.dev0")
+    install()
+    assert total(2.0 * ufl.dx(square())) == pytest.approx(2)
+    (warning,) = caplog.messages
+    assert warning.startswith("DOLFINx 0.12.0.dev0")
+
+
 def test_a_kernel_can_be_called_through_the_module_as_custom_assemblers_do():
     install()
     form, module, (declarations, code) = dolfinx.jit.ffcx_jit(MPI.COMM_SELF, 4.0 * ufl.dx(square()))

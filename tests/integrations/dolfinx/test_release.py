@@ -48,14 +48,15 @@ LENIENT = GCC | {"CFLAGS": "-Wno-error=implicit-function-declaration"}
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
     release = Release(Launcher(tmp_path_factory.mktemp("release")))
-    assert release.old(BESSEL, **LENIENT) != RIGHT
     # A journal makes the release compile another spelling, so it stores both.
     assert release.old(SOUND, **GCC) == VALUES
     assert release.warm(SOUND, **GCC) == VALUES
     return release
 
 
-@pytest.mark.parametrize("source", ["folder", "layer", "import"])
+@pytest.mark.parametrize(
+    "source", ["folder", "layer", pytest.param("import", marks=pytest.mark.long)]
+)
 def test_it_serves_a_frozen_job(release, source):
     assert release.frozen(SOUND, source, **GCC) == VALUES
 
@@ -65,7 +66,11 @@ def test_its_journal_agrees_with_a_new_one(release):
     assert release.command("compare", "old-journal", "new-journal")["agree"]
 
 
-def test_its_libraries_with_undeclared_bessel_functions_are_never_served(release):
+@pytest.mark.long
+def test_its_libraries_with_undeclared_bessel_functions_are_never_served(tmp_path):
+    release = Release(Launcher(tmp_path))
+    assert release.old(BESSEL, **LENIENT) != RIGHT
+    release.warm(BESSEL, **LENIENT)
     for source in ("folder", "layer"):
         assert release.frozen(BESSEL, source, **LENIENT) == [["miss", "miss"]] * 2
     layered = {"SPMD_CACHE_DIR": "empty", "SPMD_CACHE_LAYERS": release.bundle}

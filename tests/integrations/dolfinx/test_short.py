@@ -1,5 +1,6 @@
-"""The one test that each older release gets in CI."""
+"""What `scripts/matrix --short` runs. For the newest release, the other tests cover it."""
 
+import pytest
 from support.hosts import check_every_mode
 
 PROGRAM = """
@@ -17,5 +18,6 @@ report([total(f * f * ufl.dx), matrix_norm(mass)])
 """
 
 
+@pytest.mark.long
 def test_a_small_program_gives_dolfinxs_answers_in_every_mode(launch):
     check_every_mode(launch, "dolfinx", PROGRAM, XDG_CACHE_HOME=launch.folder / "host-cache")

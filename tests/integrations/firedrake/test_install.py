@@ -23,7 +23,7 @@ import firedrake.supermeshing, loopy, pyop2
 def bindings():
     hosts = ("firedrake", "pyop2", "tsfc", "loopy")
     owners = [module for name, module in sys.modules.items() if name.split(".")[0] in hosts]
-    owners += [pyop2.local_kernel.LocalKernel, pyop2.parloop.Parloop]
+    owners += [pyop2.local_kernel.LocalKernel, op2.Parloop]
     owners += filter(None, [getattr(firedrake.preconditioners.patch, "PatchCallable", None)])
     return {(it.__name__, name): id(value) for it in owners for name, value in vars(it).items()}
 
@@ -45,7 +45,7 @@ original = bindings()
 with mock.patch.object(pyop2.compilation, "load", lambda source: None):
     seen["other seam"] = refusal()[0]
 
-class Scaled(firedrake.slate.slate.UnaryOp):
+class Scaled(Transpose):
     def __init__(self, tensor, weight): ...
 
 with mock.patch.object(firedrake, "__version__", "2031.4.0", create=True):
@@ -69,7 +69,9 @@ report(seen)
 """
 
 
-@pytest.fixture(scope="module", params=["install first", "import first"])
+@pytest.fixture(
+    scope="module", params=["install first", pytest.param("import first", marks=pytest.mark.long)]
+)
 def seen(new_launcher, request):
     job = new_launcher()(LIFE_CYCLE, 1, args=[request.param], env={"PYOP2_SPMD_STRICT": 1})
     return job.reports[0]
@@ -93,7 +95,7 @@ def test_a_seam_with_other_parameters_is_refused(seen):
 def test_every_name_of_a_seam_is_rebound_once(seen):
     assert {
         "firedrake.preconditioners.fdm.load",
-        "firedrake.preconditioners.patch.compile_form",
+        "firedrake.tsfc_interface.compile_form",
         "firedrake.slate.slac.compile_expression",
         "firedrake.slate.slac.tsfc_driver.tsfc_compile",
         "firedrake.supermeshing.load",
@@ -128,6 +130,7 @@ def test_the_cache_stays_in_the_users_folder_though_firedrake_sets_xdg_cache_hom
     assert [path.relative_to(launch.folder) for path in launch.folder.rglob("spmdcache")] == [usual]
 
 
+@pytest.mark.long
 def test_an_edit_to_a_checkout_of_tsfc_is_a_miss(new_launcher):
     launch = new_launcher()
     installed = importlib.util.find_spec("tsfc").submodule_search_locations[0]

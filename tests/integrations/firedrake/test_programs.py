@@ -81,6 +81,7 @@ def test_rarer_programs_get_firedrakes_answers_cold_frozen_and_strict(new_launch
         assert job.reports == expected
 
 
+@pytest.mark.long
 def test_the_wave_ensemble_conserves_energy_on_four_ranks_in_strict_mode(launch):
     output = launch(EXAMPLE, 4, env={"SPMD_STRICT": 1}).stdout
     members = re.findall(r"member (\d): energy (\S+) -> (\S+)", output)

@@ -20,6 +20,10 @@ LOPSIDED = [
     for test in ("test_exact_refinement[nprocs=3]", "test_interpolate_cross_mesh_interval[True]")
 ]
 
+# In Firedrake 2025.10 its cases are numbered.
+IS_NUMBERED = "cell_family_degree" in (SHIPPED / "firedrake/output/test_io_function.py").read_text()
+SMALL = "cell_family_degree2" if IS_NUMBERED else "triangle_small-DP-0"
+
 SAMPLE = {
     1: [
         "regression/test_stokes_mini.py::test_stokes_mini[aij]",
@@ -27,7 +31,7 @@ SAMPLE = {
         "supermesh/test_assemble_mixed_mass_matrix.py::test_assemble_mixed_mass_matrix[2-CG-CG-0-0]",
     ],
     2: [
-        "output/test_io_function.py::test_io_function_base[triangle_small-DP-0]",
+        f"output/test_io_function.py::test_io_function_base[{SMALL}]",
         "regression/test_interpolate_cross_mesh.py::test_voting_algorithm_edgecases[nprocs=2]",
     ],
 }
@@ -47,8 +51,14 @@ sys.exit(pytest.main(sys.argv[1:]))
 """
 
 
-@pytest.mark.parametrize("ranks", SAMPLE)
-@pytest.mark.parametrize("modes", [("0", "1"), ("1", "0")], ids=["then strict", "strict first"])
+def long(*values, **options):
+    return pytest.param(*values, marks=pytest.mark.long, **options)
+
+
+@pytest.mark.parametrize("ranks", [ranks if ranks == 1 else long(ranks) for ranks in SAMPLE])
+@pytest.mark.parametrize(
+    "modes", [pytest.param(("0", "1"), id="then strict"), long(("1", "0"), id="strict first")]
+)
 def test_they_pass_cold_and_then_warm(new_launcher, ranks, modes):
     launch = new_launcher()
     shutil.copytree(SHIPPED, launch.folder / "tests")

@@ -1,5 +1,6 @@
-"""The one test that each older release gets in CI."""
+"""What `scripts/matrix --short` runs. For the newest release, the other tests cover it."""
 
+import pytest
 from support.hosts import check_every_mode
 
 PROGRAM = """
@@ -16,5 +17,6 @@ report([*solution.dat.data_ro, *local.dat.data_ro])
 """
 
 
+@pytest.mark.long
 def test_a_small_program_gives_firedrakes_answers_in_every_mode(launch):
     check_every_mode(launch, "firedrake", PROGRAM)
