@@ -182,14 +182,14 @@ def test_communicators_are_not_leaked_or_confused(launch):
         from spmdcache.engine.context import Context
 
         once = spmdcache.cached(square.__wrapped__, persist=False)
-        for _ in range(5000):
+        for _ in range(2500):  # MPICH has room for about 2,000
             comm = world.Dup()
             once(2, comm)
             comm.Free()
         gc.collect()
         report([once.cache_info().misses, sum(type(o) is Context for o in gc.get_objects()) < 3])
     """)
-    assert launch(script, timeout=600).reports == [[5000, True]] * 2
+    assert launch(script, timeout=600).reports == [[2500, True]] * 2
 
 
 def test_an_explicit_finalize_is_clean_and_later_calls_say_so(launch):

@@ -129,6 +129,8 @@ class Recorder:
                 self.event("untraced", (), frame)  # unless it is a fork, nothing else tells of it
             return True
         code = frame.f_code
+        if module not in sys.modules and not code.co_filename.endswith(".py"):
+            return True  # nothing to record, as for a named tuple's constructor
         if self._reach.covers(code):
             return True
         for caller in self._frames(frame):
