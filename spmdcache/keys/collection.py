@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import gc
+import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_ALL_ARE_FULL = "t" in sys.abiflags  # the free-threaded build has one generation
 
 _clearers: list[Callable[[], None]] = []
 
@@ -28,6 +31,6 @@ def cache_by_class(function: Callable[P, T]) -> functools._lru_cache_wrapper[T]:
 
 
 def _on_collection(phase: str, info: dict[str, int]) -> None:
-    if phase == "start" and info["generation"] == 2:
+    if phase == "start" and (info["generation"] == 2 or _ALL_ARE_FULL):
         for clear in _clearers:
             clear()

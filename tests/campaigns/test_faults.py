@@ -4,15 +4,12 @@ import pytest
 from support.jobs import run_campaign
 
 
-def campaign(launch, options, plant=""):
-    """`plant` is code that every rank runs first, to break the library."""
-    (launch.folder / "sitecustomize.py").write_text(plant)
-    return run_campaign("faults.py", launch, options)
-
-
 def test_random_programs_with_faults_give_no_wrong_value_and_no_hang(launch):
-    status, result = campaign(launch, "--programs 90 --batch 30 --kills 0.04")
-    assert (status, result["faults"]) == (0, [])
+    status, result = run_campaign("faults.py", launch, "--programs 90 --batch 30 --kills 0.04")
+    assert not result["faults"], "\n".join(
+        "seed {seed}: {fault}".format(**each) for each in result["faults"]
+    )
+    assert status == 0
     assert set(result["outcomes"]) >= {
         "the right value",
         "killed jobs",
@@ -49,6 +46,7 @@ def test_random_programs_with_faults_give_no_wrong_value_and_no_hang(launch):
     ids=["no checksum", "a write that never returns"],
 )
 def test_a_planted_fault_is_found(launch, plant, options, symptom):
-    status, result = campaign(launch, f"{options} --kills 0", plant)
+    (launch.folder / "sitecustomize.py").write_text(plant)  # every rank runs it first
+    status, result = run_campaign("faults.py", launch, f"{options} --kills 0")
     assert status == 1
     assert any(symptom in fault["fault"] for fault in result["faults"])

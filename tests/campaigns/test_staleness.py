@@ -11,7 +11,8 @@ def test_random_edited_projects_give_no_stale_result_and_no_hang(launch):
 
 
 def test_the_model_agrees_with_the_plain_functions(launch):
-    status, result = run_campaign("staleness.py", launch, "--programs 100 --ranks 2 --plain")
+    options = "--programs 100 --batch 100 --ranks 2 --plain"
+    status, result = run_campaign("staleness.py", launch, options)
     assert (status, result["faults"]) == (0, [])
     assert result["totals"]["calls"] > 700
 

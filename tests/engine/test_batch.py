@@ -68,7 +68,7 @@ def test_lists_that_differ_are_an_error_on_all(comm):
 
 
 def test_a_counter_that_generations_advance_is_no_disagreement(comm):
-    serials, limit = itertools.count(), itertools.repeat(comm.rank)
+    serials, limit = itertools.count(), iter([comm.rank])
     double = cached(lambda n: [next(serials) for _ in range(n)] and 2 * n, comm=comm)
     assert (double.map([1, 2]), double.map([2, 3, 4]), double(5)) == ([2, 4], [4, 6, 8], 10)
     with pytest.raises(KeyMismatchError, match="captured limit"):

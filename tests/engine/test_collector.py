@@ -1,6 +1,7 @@
 """The garbage collector during a generation."""
 
 import gc
+import sys
 import threading
 
 import pytest
@@ -38,7 +39,7 @@ def test_it_is_paused_until_the_outermost_generator_ends(thresholds):
     assert (gc.get_threshold(), gc.isenabled()) == (thresholds, True)
     assert [each for each in gc.callbacks if each.__module__ == collector.__name__] == []
     assert gc.callbacks[: len(callbacks)] == callbacks
-    assert older_collections() > 0
+    assert older_collections() > 0 or "t" in sys.abiflags  # that build has one generation
 
 
 def test_generations_that_overlap_restore_it_once(thresholds):
