@@ -17,6 +17,7 @@ from pathlib import Path
 from unittest import mock
 
 import jinja2
+import mako.lookup
 import mako.template
 import pytest
 import sympy
@@ -393,3 +394,35 @@ def test_sympys_cache_does_not_hide_the_users_code(monkeypatch):
         monkeypatch.setenv("B11", power)
         sympy.core.cache.clear_cache()
         assert [kernel(1), kernel(2)] == [f"x**{power}", f"2*x**{power}"]
+
+
+def test_a_template_that_its_engine_has_not_reloaded_is_not_stored_for_the_new_text(caplog):
+    def job():
+        lookup = mako.lookup.TemplateLookup(["t"])
+        return cached(lambda n: lookup.get_template("k").render())
+
+    write("t/k", "old")
+    kernel = job()
+    assert kernel(1) == "old"
+    write("t/k", "new")
+    os.utime("t/k", (1, 1))  # Mako goes by whole seconds, so a quick edit looks like this
+    assert kernel(2) == kernel.__wrapped__(2) == "old"
+    assert "an older text of it is loaded" in caplog.text
+    assert job()(2) == "new"
+
+
+def test_code_counts_wherever_the_following_of_calls_ends(monkeypatch):
+    """On Python 3.11 that may be while a file is being recorded."""
+    write("text")
+
+    @cached
+    def kernel(budget, module, name):
+        return os.path.exists("text") and vars(sys.modules[module])[name]()
+
+    for budget in range(20, 120, 20):
+        monkeypatch.setattr("spmdcache.keys.record.hooks._MOST_EVENTS", budget)
+        for value in (1, 2):
+            write("outside_fluxes.py", f"def flux(): return {value}")
+            forget_modules()
+            importlib.import_module("outside_fluxes")
+            assert from_disk(kernel, budget, "outside_fluxes", "flux") == (value, False)

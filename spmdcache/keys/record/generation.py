@@ -188,6 +188,9 @@ class Generation:
         unsettled |= after.problems.keys() - after.states.keys()
         self.problems = {name: after.problems[name] for name in sorted(unsettled)}
         self.problems |= recorder.problems
+        for used in recorder.unopened & read.keys():  # a memo may have judged by a coarse time
+            if behind.get(used, read[used]) != read[used]:
+                self.problems[str(used)] = "an older text of it is loaded"
         self._after = after
         if state := aliases.which(self._found, after):
             self.inputs[aliases.WHICH] = state
@@ -267,7 +270,10 @@ class Generation:
         if fillers and (before.is_pure_memo(place.word) or place.word == place.name):
             readers = self._recorder.readers  # only what was read while it was being filled
             read = {u: state for u, state in read.items() if fillers & readers.get(u, fillers)}
-        past.behind.setdefault(key, {}).update(read)
+        behind = past.behind.setdefault(key, {})
+        behind |= {
+            u: s for u, s in read.items() if u not in self._recorder.unopened or u not in behind
+        }
         self.changes.append(Change(holder, key, place.name, place.word, owners))
 
     def _reassigned(self, holder: Any, key: Hashable, was: Any, now: Any, before: Snapshot) -> bool:

@@ -120,7 +120,7 @@ class _Profile:
 
     def __call__(self, frame: types.FrameType, event: str, argument: object) -> None:
         self._left -= 1 if self.ours is None else 0.1
-        if self._left < 0:
+        if self._left < 0 and not getattr(_busy, "now", False):  # or nobody would hear of it
             sys.setprofile(None)
             tell("untraced")
         elif event == "call":

@@ -63,6 +63,7 @@ class Recorder:
         self.inputs: dict[Input, str] = {}
         self.inherited: dict[Input, str] = {}  # from cached calls inside
         self.readers: dict[Input, set[int]] = {}  # the code that was running, by its ids
+        self.unopened: set[Input] = set()  # files of which only the time or size was asked
         self.packages: set[str] = set()
         self.problems: dict[str, str] = {}
         self.lists_variables = self.starts_programs = False
@@ -247,7 +248,7 @@ class Recorder:
         elif arguments and _package(frame) != "inspect":
             kind = {"open": "file", "sqlite3.connect": "file", "stat": "path"}.get(name, "folder")
             if name == "stat" and _wants_status(frame) and os.path.isfile(_absolute(arguments[0])):
-                kind = "file"
+                kind = "status"
             if not (name == "stat" and frame.f_code.co_name in ("realpath", "_joinrealpath")):
                 self._path(kind, "." if arguments[0] is None else arguments[0], frame, by_user)
 
@@ -306,6 +307,12 @@ class Recorder:
         if is_installers(whole) or whole.startswith(_DEVICES if by_user else _not_the_users()):
             return
         path = os.fsdecode(given)
+        if kind == "status":
+            kind = "file"
+            if (used := Input(kind, self._name(path))) not in self.inputs:
+                self.unopened.add(used)
+        elif kind == "file":
+            self.unopened.discard(Input(kind, self._name(path)))
         if by_user and kind in ("file", "path") and not os.path.lexists(whole):
             self._sought.add(whole)
         elif kind == "file" and whole in self._sought:
