@@ -94,7 +94,8 @@ def test_a_host_of_unknown_version_is_refused_when_the_script_imports_it(tmp_pat
     (tmp_path / "wave.py").write_text("print('before')\nimport dolfinx\nprint('after')")
     status, printed, message = outcome([*OURS, "wave.py"], tmp_path)
     assert (status, printed) == (1, "before\n")
-    assert "cannot be installed into this DOLFINx: it is version 0.3.0" in message
+    assert "cannot be installed into DOLFINx 0.3.0" in message
+    assert "The supported releases are DOLFINx 0.10, 0.11" in message
 
 
 def test_pytest_runs_without_a_warning_and_loopy_opens_no_file_until_it_is_used(launch):
