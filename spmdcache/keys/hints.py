@@ -22,6 +22,7 @@ ARE_LAZY = sys.version_info >= (3, 14)
 _FUNCTION, _RESULT = "__annotate_func__", "__annotations_cache__"
 KEPT_BY_CLASSES = frozenset({_FUNCTION, _RESULT})
 VALUES = frozenset({"__annotations__", _RESULT})
+_MEANING = ("value", "type_params", "bound", "constraints", "default", "supertype")
 # Code that mentions one of these may read them.
 READERS = frozenset(
     {"__annotations__", "__annotate__", "get_annotations", "get_type_hints"}
@@ -81,9 +82,22 @@ def as_written(owner: Any) -> tuple[str, ...]:
 
 
 def beyond_members(cls: type) -> tuple[object, ...]:
-    """Their text, and the types that a dataclass took from them when it was made."""
+    """Their text, the types that a dataclass took from them when it was made, and fields' docs."""
     fields = vars(cls).get("__dataclass_fields__", {}) if ARE_LAZY else {}
-    return (*as_written(cls), *(each.type for each in fields.values()))
+    docs = [(name, each.doc) for name, each in fields.items() if each.doc is not None]
+    return (*as_written(cls), *(each.type for each in fields.values()), *docs)
+
+
+def meaning(value: object) -> dict[str, Any]:
+    """What a type alias, a type variable or a `NewType` stands for. Each pickles as its name."""
+    found: dict[str, Any] = {}
+    is_typing = type(value).__module__ in ("typing", "typing_extensions")
+    for name in _MEANING if is_typing else ():
+        try:
+            found[name] = getattr(value, f"__{name}__", None)
+        except Exception:  # it names what is not defined
+            found[name] = getattr(value, f"evaluate_{name}", None)
+    return {f"its {name}": each for name, each in found.items() if each is not None}
 
 
 def as_far_as_defined(owner: Any) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from spmdcache.errors import UnkeyableError
-from spmdcache.keys import attributes, symbolic, templates
+from spmdcache.keys import attributes, hints, symbolic, templates
 from spmdcache.keys.attributes import Recipe, added, added_classes, content, is_library, optional
 from spmdcache.keys.collection import cache_by_class
 from spmdcache.keys.extensions import Extension, WithSubclasses, extensions_for
@@ -464,6 +464,8 @@ def _behind_name(value: Any, name: str) -> dict[str, Any]:
     """The state of an object that pickles as a global's name, if its version does not fix it."""
     if type(value).__module__ == "numpy" and name.endswith("(vectorized)"):  # from frompyfunc
         return {"its function": [*filter(callable, gc.get_referents(value))], "shape": value.types}
+    if meaning := hints.meaning(value):
+        return added(value) | meaning
     cls: type = type(value)
     return {} if is_library(cls) and (callable(value) or not added_classes(cls)) else added(value)
 

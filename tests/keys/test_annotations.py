@@ -137,6 +137,39 @@ def test_a_dataclass_counts_by_the_types_that_it_was_made_with(load):
     assert [*map(kernel, module.nodes)] == [float, complex]
 
 
+NAMED_TYPES = {
+    "T = typing.TypeVar('T', bound=Real)": "found.__bound__",
+    "T = typing.TypeVar('T', Real, str)": "found.__constraints__[0]",
+    "T = typing.NewType('T', Real)": "found.__supertype__",
+}
+if sys.version_info >= (3, 12):
+    NAMED_TYPES["type T = Real"] = "found.__value__"
+    NAMED_TYPES["type T[U] = Real | list[T[U]]"] = "found.__value__.__args__[0]"
+    NAMED_TYPES["def T[U: Real](): ..."] = "found.__type_params__[0].__bound__"
+if IS_LAZY:
+    NAMED_TYPES["type T = tuple[Real, Missing]"] = (
+        "__import__('annotationlib').call_evaluate_function(found.evaluate_value, 3).__args__[0]"
+    )
+    NAMED_TYPES["@dataclasses.dataclass\nclass T: x: int = dataclasses.field(doc=Real)"] = (
+        "dataclasses.fields(found)[0].doc"
+    )
+
+
+@pytest.mark.parametrize("made", NAMED_TYPES)
+@pytest.mark.parametrize("reached", ["T", "given"])
+def test_a_named_type_counts_by_what_it_stands_for(load, made, reached):
+    def new_job(real):
+        read = f"lambda given: {NAMED_TYPES[made].replace('found', reached)}.__name__"
+        module = load(f"Real = {real}\n{made}\nread = {read}\nkernel = cached({read})")
+        module.read(module.T)  # what is lazy has now been worked out
+        result = module.kernel(module.T if reached == "given" else None)
+        return result, module.kernel.cache_info().misses
+
+    assert new_job("float") == ("float", 1)
+    assert new_job("complex") == ("complex", 1)
+    assert new_job("complex") == ("complex", 0)
+
+
 if IS_LAZY:
 
     @pytest.mark.parametrize("owner", ["a function", "a class", "a dataclass", "a named tuple"])

@@ -252,6 +252,10 @@ class Walk(ObjectWalk):
             self._globals[id(function.__globals__)] = function.__globals__
             self._annotated.append(function)
             self._if_annotations.append(functools.partial(self._annotations, function, place))
+            if getattr(function, name := "__type_params__", ()):
+                inner = place.at(f".{name}")._replace(is_soft=True)
+                work = functools.partial(self._slot, Attributes(function), name, inner)
+                self._when_mentioned(name, work)
             self._imports(function)
             if "globals" in facts.words or facts.words >= {"sys", "modules", "__name__"}:
                 self._module(function.__globals__, whole=True, is_soft=True)
