@@ -6,12 +6,21 @@ import pytest
 from support.caches import cache, comm  # noqa: F401
 from support.jobs import ROOT, Launcher
 
+from spmdcache.engine import log
+
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus"
 NO_CORPUS = "there is no ../shared/corpus beside the checkout"
 LEFT_OUT = pytest.StashKey()
 
 # These need their host's environment; `scripts/test --hosts` names each folder in its own.
 collect_ignore = ["integrations/dolfinx", "integrations/firedrake", "integrations/petsc"]
+
+
+@pytest.fixture(autouse=True)
+def usual_log_level():
+    """A level that ranks have agreed on lasts, and would reach whichever test comes next."""
+    yield
+    log.set_level("warning")
 
 
 @pytest.fixture
