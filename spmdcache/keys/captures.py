@@ -216,7 +216,8 @@ def _imported(
     if name in namespace and not usage.assigns(module, name):
         value = namespace[name]
         if not is_own_module(value):
-            yield Capture((module.__name__, name), value, ((namespace, name, value),))
+            loaded = (sys.modules, module.__name__, sys.modules.get(module.__name__, UNBOUND))
+            yield Capture((module.__name__, name), value, (loaded, (namespace, name, value)))
             return
         for attribute in mentioned:
             if attribute != name:

@@ -426,3 +426,20 @@ def test_code_counts_wherever_the_following_of_calls_ends(monkeypatch):
             forget_modules()
             importlib.import_module("outside_fluxes")
             assert from_disk(kernel, budget, "outside_fluxes", "flux") == (value, False)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_module_that_is_imported_afresh_counts_within_a_run(by_name):
+    def imports():
+        import outside_fluxes
+
+        return outside_fluxes.flux()
+
+    kernel = cached(
+        (lambda: importlib.import_module("outside_fluxes").flux()) if by_name else imports
+    )
+    for value in (1, 2, 3):
+        write("outside_fluxes.py", f"def flux(): return {value}")
+        forget_modules()
+        importlib.import_module("outside_fluxes")
+        assert kernel() == kernel() == value

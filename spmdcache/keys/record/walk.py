@@ -421,6 +421,7 @@ class Walk(ObjectWalk):
                 name = imported_name(statement, function)
                 self.packages.add(package_of(name))
                 if is_own_module(module := sys.modules.get(name)):
+                    self._loaded(name)
                     for member in statement.names:
                         self._member(vars(module), member, whole=False)
                     if not statement.names:
@@ -470,14 +471,17 @@ class Walk(ObjectWalk):
             qualified = _qualified(namespace.get("__name__", ""), name)
             self._slot(namespace, name, Place(qualified, name, qualified, is_soft=is_soft))
 
+    def _loaded(self, name: str) -> object:
+        """The module of that name, which the program may yet import, or import afresh."""
+        module = sys.modules.get(name, UNBOUND)
+        self.watches.quick.bindings.append((sys.modules, name, module))
+        return module
+
     def _root(self, module: str, path: str) -> None:
         """Something that a generation reached, though no code names it."""
         self.marks.add(Input("root", f"{module}:{path}"))
-        if not is_own_module(sys.modules.get(module)):
+        if not is_own_module(self._loaded(module)):
             self.absent_modules.append(module)
-            self.watches.quick.bindings.append(
-                (sys.modules, module, sys.modules.get(module, UNBOUND))
-            )
         elif not path:
             self._module(sys.modules[module], whole=False)
         else:
