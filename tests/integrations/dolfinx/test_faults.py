@@ -96,7 +96,7 @@ def test_an_error_reaches_all_ranks_and_the_next_form_compiles(job):
     assert done.reports == [[errors, 2]] * 2
 
 
-@pytest.mark.parametrize("absent", [0, pytest.param(1, marks=pytest.mark.long)])
+@pytest.mark.parametrize("absent", [0, 1])
 def test_a_rank_that_skips_the_call_ends_the_job_with_an_error(job, absent):
     body = f"""
         if rank != {absent}:
@@ -109,7 +109,6 @@ def test_a_rank_that_skips_the_call_ends_the_job_with_an_error(job, absent):
     assert "ffcx_jit" in done.stderr
 
 
-@pytest.mark.long
 def test_truncated_cache_files_are_replaced(job, launch):
     job(THREE, 1)
     for file in filter(os.path.isfile, launch.cache.rglob("*")):
@@ -118,7 +117,6 @@ def test_truncated_cache_files_are_replaced(job, launch):
     assert job(THREE, 1, env={"SPMD_FROZEN": 1}).reports == [3]
 
 
-@pytest.mark.long
 def test_a_compile_that_was_killed_does_not_hold_up_the_next_job(job, launch):
     compiler = launch.folder / "cc"
     compiler.write_text('#!/bin/sh\n[ -z "$VICTIM" ] || exec kill -KILL "$VICTIM"\nexec gcc "$@"\n')
@@ -129,7 +127,6 @@ def test_a_compile_that_was_killed_does_not_hold_up_the_next_job(job, launch):
     assert job(THREE, env=env).reports == [3, 3]
 
 
-@pytest.mark.long
 def test_a_cold_cache_that_cannot_be_written_costs_one_warning(job, launch):
     launch.cache.mkdir(mode=0o500)
     # Root writes anywhere, unless it gives up the right to.
@@ -140,7 +137,6 @@ def test_a_cold_cache_that_cannot_be_written_costs_one_warning(job, launch):
     assert len([line for line in done.stderr.splitlines() if str(launch.cache) in line]) == 1
 
 
-@pytest.mark.long
 def test_node_local_caches_work_with_rank_0_warm_and_rank_1_cold_and_without_a_compiler(
     job, launch
 ):

@@ -60,7 +60,6 @@ def test_each_gives_the_hosts_value(launch):
     assert "implicit" not in job.stderr
 
 
-@pytest.mark.long
 def test_an_implicit_declaration_is_reported_once(launch):
     script = """
         import spmdcache.integrations.dolfinx, ufl

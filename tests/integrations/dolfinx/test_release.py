@@ -54,9 +54,7 @@ def release(tmp_path_factory):
     return release
 
 
-@pytest.mark.parametrize(
-    "source", ["folder", "layer", pytest.param("import", marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize("source", ["folder", "layer", "import"])
 def test_it_serves_a_frozen_job(release, source):
     assert release.frozen(SOUND, source, **GCC) == VALUES
 
@@ -66,7 +64,6 @@ def test_its_journal_agrees_with_a_new_one(release):
     assert release.command("compare", "old-journal", "new-journal")["agree"]
 
 
-@pytest.mark.long
 def test_its_libraries_with_undeclared_bessel_functions_are_never_served(tmp_path):
     release = Release(Launcher(tmp_path))
     assert release.old(BESSEL, **LENIENT) != RIGHT

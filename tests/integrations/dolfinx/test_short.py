@@ -1,6 +1,5 @@
 """What `scripts/matrix --short` runs. For the newest release, the other tests cover it."""
 
-import pytest
 from support.hosts import check_every_mode
 
 PROGRAM = """
@@ -18,6 +17,5 @@ report([total(f * f * ufl.dx), matrix_norm(mass)])
 """
 
 
-@pytest.mark.long
 def test_a_small_program_gives_dolfinxs_answers_in_every_mode(launch):
     check_every_mode(launch, "dolfinx", PROGRAM, XDG_CACHE_HOME=launch.folder / "host-cache")

@@ -1,8 +1,6 @@
-import pytest
 from support.reruns import Shell
 
 
-@pytest.mark.long
 def test_an_unchanged_script_is_stable_until_it_builds_a_form_in_set_order(launch):
     source = """
         import sys

@@ -42,7 +42,6 @@ op2.par_loop(op2.Kernel(code, "crashing"), cells, op2.Dat(cells)(op2.WRITE))
 """
 
 
-@pytest.mark.long
 @pytest.mark.needs("gdb")
 def test_gdb_shows_the_line_of_a_crash_under_pyop2_debug(launch):
     (launch.folder / "crash.py").write_text(CRASH)

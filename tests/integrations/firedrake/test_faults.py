@@ -166,7 +166,6 @@ def test_a_rank_that_skips_the_call_ends_the_job(launch):
     assert "firedrake.compile_form" in job.stderr
 
 
-@pytest.mark.long
 def test_truncated_cache_files_are_replaced(launch, serial_three):
     files = [path for path in launch.cache.rglob("*") if path.is_file()]
     assert files

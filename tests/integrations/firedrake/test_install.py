@@ -69,9 +69,7 @@ report(seen)
 """
 
 
-@pytest.fixture(
-    scope="module", params=["install first", pytest.param("import first", marks=pytest.mark.long)]
-)
+@pytest.fixture(scope="module", params=["install first", "import first"])
 def seen(new_launcher, request):
     job = new_launcher()(LIFE_CYCLE, 1, args=[request.param], env={"PYOP2_SPMD_STRICT": 1})
     return job.reports[0]
@@ -130,7 +128,6 @@ def test_the_cache_stays_in_the_users_folder_though_firedrake_sets_xdg_cache_hom
     assert [path.relative_to(launch.folder) for path in launch.folder.rglob("spmdcache")] == [usual]
 
 
-@pytest.mark.long
 def test_an_edit_to_a_checkout_of_tsfc_is_a_miss(new_launcher):
     launch = new_launcher()
     installed = importlib.util.find_spec("tsfc").submodule_search_locations[0]

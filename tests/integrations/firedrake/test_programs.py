@@ -72,7 +72,6 @@ def test_pyop2s_strict_mode_finds_every_ranks_code_equal_to_the_stored(launch, c
     assert job.reports == [expected, expected]
 
 
-@pytest.mark.long
 def test_rarer_programs_get_firedrakes_answers_cold_frozen_and_strict(new_launcher):
     launch = new_launcher()
     expected = [pytest.approx(launch(PROGRAMS, args=["rare"]).reports[0], rel=1e-10)] * 2
@@ -81,7 +80,6 @@ def test_rarer_programs_get_firedrakes_answers_cold_frozen_and_strict(new_launch
         assert job.reports == expected
 
 
-@pytest.mark.long
 def test_the_wave_ensemble_conserves_energy_on_four_ranks_in_strict_mode(launch):
     output = launch(EXAMPLE, 4, env={"SPMD_STRICT": 1}).stdout
     members = re.findall(r"member (\d): energy (\S+) -> (\S+)", output)

@@ -42,6 +42,6 @@ def test_its_cache_serves_a_frozen_job_whose_journal_agrees_with_its_own(release
     assert release.command("compare", "old-journal", "new-journal")["agree"]
 
 
-@pytest.mark.parametrize("source", ["layer", pytest.param("import", marks=pytest.mark.long)])
+@pytest.mark.parametrize("source", ["layer", "import"])
 def test_its_bundle_serves_a_frozen_job(release, source):
     assert release.frozen(PROGRAM, source) == VALUES

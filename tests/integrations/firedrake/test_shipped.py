@@ -51,14 +51,8 @@ sys.exit(pytest.main(sys.argv[1:]))
 """
 
 
-def long(*values, **options):
-    return pytest.param(*values, marks=pytest.mark.long, **options)
-
-
-@pytest.mark.parametrize("ranks", [ranks if ranks == 1 else long(ranks) for ranks in SAMPLE])
-@pytest.mark.parametrize(
-    "modes", [pytest.param(("0", "1"), id="then strict"), long(("1", "0"), id="strict first")]
-)
+@pytest.mark.parametrize("ranks", SAMPLE)
+@pytest.mark.parametrize("modes", [("0", "1"), ("1", "0")], ids=["then strict", "strict first"])
 def test_they_pass_cold_and_then_warm(new_launcher, ranks, modes):
     launch = new_launcher()
     shutil.copytree(SHIPPED, launch.folder / "tests")

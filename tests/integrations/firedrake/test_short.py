@@ -1,6 +1,5 @@
 """What `scripts/matrix --short` runs. For the newest release, the other tests cover it."""
 
-import pytest
 from support.hosts import check_every_mode
 
 PROGRAM = """
@@ -17,6 +16,5 @@ report([*solution.dat.data_ro, *local.dat.data_ro])
 """
 
 
-@pytest.mark.long
 def test_a_small_program_gives_firedrakes_answers_in_every_mode(launch):
     check_every_mode(launch, "firedrake", PROGRAM)
