@@ -91,10 +91,10 @@ class Cached(Generic[P, R]):
             last, overrides, table, allow = function.route
             if overrides is settings.overrides and (comm is last or _is_within(comm, last)):
                 entry = table.get(lookup[0])
-                is_sure = entry is not None and (entry[5] is None or _holds(entry, lookup))
+                is_sure = entry is not None and (entry.doubt is None or _holds(entry, lookup))
                 if is_sure and (allow is None or allow(entry)):
                     next(function.counts.hits)
-                    return entry[0]  # type: ignore[index,no-any-return]
+                    return entry.value  # type: ignore[union-attr,no-any-return]
         return self._resolve(Call(function, args, kwargs, comm, lookup))
 
     def _resolve(self, call: Call) -> R:

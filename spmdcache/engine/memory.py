@@ -7,7 +7,8 @@ the order of collective misses and on sizes that all ranks know.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import cachetools
 
@@ -23,7 +24,8 @@ CAPACITY = 1 << 30
 _BYTES_PER_ENTRY = 512
 
 
-class MemoryEntry(NamedTuple):
+@dataclass(slots=True)  # a hit reads slots faster than a named tuple's fields
+class MemoryEntry:
     value: Any
     key: str
     verified: Strictness  # the mode in which the ranks' outputs were compared

@@ -26,10 +26,10 @@ def front({parameters}):
                 break
         else:
             entry__ = table__.get((token__, code__.digest, ({tokens})))
-            if entry__ is not None and (entry__[5] is None or not entry__[5]()):
+            if entry__ is not None and (entry__.doubt is None or not entry__.doubt()):
                 if allow__ is None or allow__(entry__):
                     next__(counts__.hits)
-                    return entry__[0]
+                    return entry__.value
     return general__({arguments})
 """
 _TOKEN = "{0} if type__({0}) in plain__ else atoms__.get(type__({0}), type__)({0}), "
