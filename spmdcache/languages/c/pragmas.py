@@ -11,8 +11,8 @@ from spmdcache.languages.c.tokens import WORD, is_word
 from spmdcache.languages.c.tree import COMMA, Commutative, Node, Place, sequence
 
 _PIECE = re.compile(r'"(?:[^"\\]|\\.)*"|\w+|->|.')
-#: Calls, side effects, strings, and `depend(sink: i - 1, j)`, which is a vector.
-_NOT_ONLY_VARIABLES = re.compile(r'[(="]|\+\+|--|\bsink\b')
+#: Calls, side effects, strings, a dot with no field, and `depend(sink: i - 1, j)`, which is a vector.
+_NOT_ONLY_VARIABLES = re.compile(r'[(="]|\+\+|--|\bsink\b|(?:\.|->) ?[:,]')
 Parts = list[str | Node]
 
 #: Clauses in which keywords come first, up to a mark.

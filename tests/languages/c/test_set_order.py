@@ -117,6 +117,12 @@ def test_an_order_that_may_matter_stays(name):
     assert canonicalize(first) != canonicalize(second)
 
 
+def test_a_malformed_clause_stays_as_it_is():
+    canonical = canonicalize(clauses("for reduction(+ . : z)", "")[0])
+    assert "reduction(+ . : " in canonical
+    assert canonicalize(canonical) == canonical
+
+
 def test_the_evidence_names_the_directives_that_moved():
     found = compare(*MERGED["macros"])
     assert found.lines == ("#define NX 4", "#undef NZ")
