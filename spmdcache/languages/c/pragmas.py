@@ -11,7 +11,7 @@ from spmdcache.languages.c.tokens import WORD, is_word
 from spmdcache.languages.c.tree import COMMA, Commutative, Node, Place, sequence
 
 _PIECE = re.compile(r'"(?:[^"\\]|\\.)*"|\w+|->|.')
-#: Calls, side effects, strings, a dot with no field, and `depend(sink: i - 1, j)`, which is a vector.
+#: Calls, side effects, strings, a dot with no field, and the vector in `depend(sink: i - 1, j)`.
 _NOT_ONLY_VARIABLES = re.compile(r'[(="]|\+\+|--|\bsink\b|(?:\.|->) ?[:,]')
 Parts = list[str | Node]
 
