@@ -58,6 +58,8 @@ def unread_pragma(text: str, scope: Scope) -> Node:
 
 def _with_free_lists(pieces: list[str], parts: Parts, scope: Scope) -> Parts:
     """Let the variables of a clause change places, and so the clauses that share data."""
+    if not _is_well_nested(pieces):
+        return parts
     clauses: list[tuple[bool, Parts]] = []
     index = 0
     while index < len(pieces):
@@ -85,6 +87,16 @@ def _with_free_lists(pieces: list[str], parts: Parts, scope: Scope) -> Parts:
             result += [_in_any_order(run, " "), *clause] if run else clause
             run = []
     return result
+
+
+def _is_well_nested(pieces: list[str]) -> bool:
+    opened: list[str] = []
+    for piece in pieces:
+        if piece in ("(", "["):
+            opened.append(piece)
+        elif piece in (")", "]") and (not opened or opened.pop() + piece not in ("()", "[]")):
+            return False
+    return not opened
 
 
 def _sizes(pieces: list[str]) -> set[str]:

@@ -117,9 +117,10 @@ def test_an_order_that_may_matter_stays(name):
     assert canonicalize(first) != canonicalize(second)
 
 
-def test_a_malformed_clause_stays_as_it_is():
-    canonical = canonicalize(clauses("for reduction(+ . : z)", "")[0])
-    assert "reduction(+ . : " in canonical
+@pytest.mark.parametrize("clause", ["reduction(+ . : ", "private(x) reduction(+:  [ y, "])
+def test_a_malformed_clause_stays_as_it_is(clause):
+    canonical = canonicalize(clauses(f"for {clause}z)", "")[0])
+    assert " ".join(clause.split()).rpartition(" reduction")[2] in canonical
     assert canonicalize(canonical) == canonical
 
 
