@@ -201,10 +201,9 @@ class Declarations:
 
     def _record_of(self, ast: c_ast.Node) -> str | None:
         """The name of the struct at the bottom of a declaration, if there is one."""
-        while isinstance(inner := getattr(ast, "type", None), c_ast.Node):
-            ast = inner
+        ast = base_type(ast)
         if isinstance(ast, c_ast.Struct):
-            return f"struct {ast.name or ast.coord.line}"
+            return _record_name(ast)
         if isinstance(ast, c_ast.IdentifierType) and ast.names[0] not in self._scope.macros.roles:
             return self._scope.records.resolve(ast.names[0])
         return None
@@ -400,9 +399,7 @@ class Declarations:
         self._note_members(keyword, members)
         texts = tokens.texts[start:end]
         if keyword == "struct":
-            scope.records.define(
-                f"struct {ast.name or ast.coord.line}", self._fields_of(ast, texts)
-            )
+            scope.records.define(_record_name(ast), self._fields_of(ast, texts))
         if scope.dialect.is_cpp and ast.name:  # where a tag is a type's name by itself
             scope.typedefs[ast.name] = UNKNOWN
             scope.records.alias(ast.name, self._record_of(ast) if self._is_final(ast) else None)
@@ -443,8 +440,19 @@ class Declarations:
                 self._tagged(base)
 
 
+def base_type(ast: c_ast.Node) -> c_ast.Node:
+    """What is left of a declaration without its pointers, bounds and parameters."""
+    while isinstance(inner := getattr(ast, "type", None), c_ast.Node):
+        ast = inner
+    return ast
+
+
+def _record_name(ast: c_ast.Struct) -> str:
+    """A struct without a tag goes by its place."""
+    return f"struct {ast.name or ast.coord.line}"
+
+
 def defines_type(ast: c_ast.Node) -> bool:
     """Whether a declaration has a struct's or an enum's body, which must not be repeated."""
-    while ast is not None and type(ast) not in _TAGS:
-        ast = getattr(ast, "type", None)
+    ast = base_type(ast)
     return getattr(ast, "decls", None) is not None or getattr(ast, "values", None) is not None

@@ -58,22 +58,21 @@ def unread_pragma(text: str, scope: Scope) -> Node:
 
 def _with_free_lists(pieces: list[str], parts: Parts, scope: Scope) -> Parts:
     """Let the variables of a clause change places, and so the clauses that share data."""
-    if not _is_well_nested(pieces):
+    if (closer := _closers(pieces)) is None:
         return parts
+    # A macro is harmless only where it stands within square brackets, as a size.
+    macros = scope.macros.roles.keys() & {pieces[index] for index in _outside_subscripts(pieces)}
     clauses: list[tuple[bool, Parts]] = []
     index = 0
     while index < len(pieces):
         name, opening = pieces[index], index + 1 + (pieces[index + 1 : index + 2] == [" "])
-        end = _closer(pieces, opening) if pieces[opening : opening + 1] == ["("] else None
+        end = closer[opening] if pieces[opening : opening + 1] == ["("] else None
         if end is None or not is_word(name):
             clauses.append((False, [parts[index]]))
             index += 1
             continue
-        is_plain = scope.macros.roles.keys().isdisjoint(
-            {name, *pieces[opening:end]} - _sizes(pieces)
-        )
         inner = _free_list(name, pieces[opening + 1 : end], parts[opening + 1 : end])
-        if inner is None or not is_plain:
+        if inner is None or not macros.isdisjoint(pieces[index:end]):
             clauses.append((False, parts[index : end + 1]))
         else:
             clauses.append((name in vocabulary.OPENMP_SHARING, [parts[index], "(", *inner, ")"]))
@@ -89,32 +88,28 @@ def _with_free_lists(pieces: list[str], parts: Parts, scope: Scope) -> Parts:
     return result
 
 
-def _is_well_nested(pieces: list[str]) -> bool:
-    opened: list[str] = []
-    for piece in pieces:
+def _closers(pieces: list[str]) -> dict[int, int] | None:
+    """Where each bracket closes, or None if they do not nest."""
+    closer, opened = {}, []
+    for index, piece in enumerate(pieces):
         if piece in ("(", "["):
-            opened.append(piece)
-        elif piece in (")", "]") and (not opened or opened.pop() + piece not in ("()", "[]")):
-            return False
-    return not opened
+            opened.append(index)
+        elif piece in (")", "]"):
+            if not opened or pieces[opened[-1]] + piece not in ("()", "[]"):
+                return None
+            closer[opened.pop()] = index
+    return None if opened else closer
 
 
-def _sizes(pieces: list[str]) -> set[str]:
-    """The words that occur only within square brackets."""
+def _outside_subscripts(pieces: list[str]) -> list[int]:
     depths = itertools.accumulate((piece == "[") - (piece == "]") for piece in pieces)
-    return set(pieces) - {piece for piece, depth in zip(pieces, depths, strict=True) if not depth}
-
-
-def _closer(pieces: list[str], opening: int) -> int | None:
-    depths = itertools.accumulate((piece == "(") - (piece == ")") for piece in pieces[opening:])
-    return next((index for index, depth in enumerate(depths, opening) if not depth), None)
+    return [index for index, depth in enumerate(depths) if not depth]
 
 
 def _free_list(clause: str, pieces: list[str], parts: Parts) -> Parts | None:
     """The inside of a clause's parentheses, if it has a list whose order means nothing."""
     text = "".join(pieces)
-    depths = itertools.accumulate((piece == "[") - (piece == "]") for piece in pieces)
-    marks = [(n, pieces[n]) for n, depth in enumerate(depths) if not depth and pieces[n] in ",:"]
+    marks = [(n, pieces[n]) for n in _outside_subscripts(pieces) if pieces[n] in ",:"]
     colons = [index for index, mark in marks if mark == ":"]
     if len(colons) > 1 or _NOT_ONLY_VARIABLES.search(text):
         return None

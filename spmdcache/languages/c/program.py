@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pycparser import c_ast
 
 from spmdcache.languages.c import vocabulary
-from spmdcache.languages.c.declarations import Declarations, defines_type
+from spmdcache.languages.c.declarations import Declarations, base_type, defines_type
 from spmdcache.languages.c.dependence import assign_levels, summarize
 from spmdcache.languages.c.dialects import KERNELS
 from spmdcache.languages.c.parser import File
@@ -126,8 +126,7 @@ class _Builder:
     def _declare_unread_members(self, ast: c_ast.Node) -> None:
         """A struct with an attribute stays as it is written, yet its names are no macros."""
         scope = self._scope
-        while isinstance(inner := getattr(ast, "type", None), c_ast.Node):
-            ast = inner
+        ast = base_type(ast)
         if isinstance(ast, (c_ast.Struct, c_ast.Union)) and ast.decls:
             names = (getattr(member, "name", None) for member in ast.decls)
             scope.fields.update(dict.fromkeys(filter(None, names), "?v"))
